@@ -29,6 +29,7 @@ def test_each_subcommand_has_help(name):
         (["run", "x", "--max-steps", "many"], "whole number"),
         (["run", "x", "--cwd", "missing"], "Cannot work in missing"),
         (["run", "x", "--permission", "read-only", "--approvals", "ask"], "never asks"),
+        (["--daemon", ""], "--daemon needs a command"),
     ],
 )
 def test_a_wrong_command_line_exits_2_with_advice(agent, words, advice):

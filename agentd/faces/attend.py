@@ -1,12 +1,13 @@
 """The life of a process that serves one chat: signals, output, and a last flush."""
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 import anyio
 
 from agentd.chat import Chat, Feed
-from agentd.faces.streams import Outbox
+from agentd.faces.streams import Outbox, pumping
 
 # After a signal, a reader that has stopped gets this long to take the last lines.
 FLUSH_SECONDS = 3
@@ -21,23 +22,27 @@ async def attend(
 ) -> int:
     """`on_interrupt` may handle SIGINT and return True; otherwise every signal saves and ends the chat."""
     flushing = anyio.CancelScope()
+
+    def on_signal(number: int) -> None:
+        if number != signal.SIGINT or not on_interrupt():
+            flushing.deadline = min(flushing.deadline, anyio.current_time() + FLUSH_SECONDS)
+            chat.stop(128 + number)
+
+    async with catching_signals(on_signal), pumping(outboxes, flushing):
+        return await chat.serve(feed, capabilities)
+
+
+@asynccontextmanager
+async def catching_signals(on_signal: Callable[[int], None]) -> AsyncIterator[None]:
     # Under nohup a hang-up is meant to be ignored.
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
 
-        async def obey_signals() -> None:
+        async def watch() -> None:
             async for number in signals:
-                if number != signal.SIGINT or not on_interrupt():
-                    flushing.deadline = min(flushing.deadline, anyio.current_time() + FLUSH_SECONDS)
-                    chat.stop(128 + number)
+                on_signal(number)
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(obey_signals)
-            for outbox in outboxes:
-                tasks.start_soon(outbox.pump)
-            status = await chat.serve(feed, capabilities)
-            with flushing:
-                for outbox in outboxes:
-                    await outbox.below(0)
+            tasks.start_soon(watch)
+            yield
             tasks.cancel_scope.cancel()
-    return status

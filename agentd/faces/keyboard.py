@@ -12,6 +12,9 @@ from agent_protocol.framing import BadLine, LineSplitter
 from agentd.faces.streams import read_some
 
 QUIET_SECONDS = 0.5
+# Linux drops what is typed or pasted past this, and says nothing.
+_TERMINAL_LINE_BYTES = 4095
+_CUT = "The terminal cut that line at 4,095 bytes, so it was not sent. Put the text in a file, or on a pipe."
 
 
 class Keyboard:
@@ -26,13 +29,15 @@ class Keyboard:
         return bool(self._lines)
 
     async def line(self) -> str | BadLine | None:
-        """None at the end of input. On a terminal an empty line counts, since Enter is an answer there."""
+        """None at the end of input. On a terminal a blank line counts, since Enter is an answer there."""
         while not self._lines and not self.ended:
             data = await read_some(0)
             self.ended = not data
-            self._lines.extend(
-                self._splitter.feed(data) or ([b""] if self.terminal and data == b"\n" else [])
-            )
+            if self.terminal and len(data) > _TERMINAL_LINE_BYTES:
+                return BadLine("too_large", _CUT)
+            self._lines.extend(self._splitter.feed(data))
+            if self.terminal and data.endswith(b"\n") and not self._lines:
+                return ""
         if not self._lines:
             return None
         line = self._lines.popleft()

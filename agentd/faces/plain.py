@@ -129,15 +129,21 @@ class _Plain:
         if self._interactive and not (self._prompted or self._chat.busy or self._unanswered):
             self.printer.prompt("> ", "accent")
             self._prompted = True
-        text = await self._keyboard.line()
+        text = await self._line()
         self._prompted = False
-        if self._interactive and text is not None:
-            self.printer.entered()
-        if isinstance(text, BadLine):
-            self.printer.say(str(text), "danger")
-        elif text:
+        if text:
             self._unanswered += 1
             self._chat.receive(self._parse(text))
+
+    async def _line(self, *, secret: bool = False) -> str | None:
+        """None at the end of input. A line that cannot be used is reported, and another is read."""
+        while True:
+            text = await (self._keyboard.secret_line() if secret else self._keyboard.line())
+            if self._keyboard.terminal and text is not None and not secret:
+                self.printer.entered()
+            if not isinstance(text, BadLine):
+                return text
+            self.printer.say(str(text), "danger")
 
     def _parse(self, text: str) -> ClientLine:
         # A first word with a second slash is a path, such as /etc/hosts.
@@ -153,16 +159,14 @@ class _Plain:
 
     async def _ask(self, question: Approval | Choice) -> None:
         self._prompted = False
-        if isinstance(question, Approval):
-            self._show_approval(question)
-        else:
-            self._show_choice(question)
-        if typed := await self._keyboard.typed_ahead():
-            self.printer.say(f"Not sent: {typed}", "attention")
         answer = await (self._approve(question) if isinstance(question, Approval) else self._choose(question))
         self._chat.receive(answer)
 
-    def _show_approval(self, approval: Approval) -> None:
+    async def _drop_typed_ahead(self) -> None:
+        if typed := await self._keyboard.typed_ahead():
+            self.printer.say(f"Not sent: {typed}", "attention")
+
+    async def _approve(self, approval: Approval) -> Answer:
         say = self.printer.say
         say(f"Allow {approval.tool}? ({'; '.join(approval.reasons)})", "attention")
         for name, value in approval.input.items():
@@ -171,8 +175,7 @@ class _Plain:
                 say(f"  {name}: " + text.replace("\n", "\n    "))
         if approval.diff:
             self.printer.diff(approval.diff)
-
-    async def _approve(self, approval: Approval) -> Answer:
+        await self._drop_typed_ahead()
         lasting = f" [s] session [p] project [a] always ({approval.pattern})" if approval.pattern else ""
         self.printer.prompt(f"[y] once{lasting} [n] no [r] no, with a reason: ", "attention")
         while (key := await self._keyboard.key()) is not None and key.lower() not in _KEYS:
@@ -183,27 +186,21 @@ class _Plain:
         reason = None
         if key == "r":
             self.printer.prompt("Reason: ", "attention")
-            reason = str(await self._keyboard.line() or "") or None
-            self.printer.entered()
+            reason = await self._line() or None
         return Answer(approval.id, _KEYS[key], reason)
 
-    def _show_choice(self, choice: Choice) -> None:
+    async def _choose(self, choice: Choice) -> Choose:
         self.printer.say(choice.title, "attention")
         for number, option in enumerate(choice.options, 1):
             mark = "*" if option.value == choice.current else " "
-            self.printer.say(
-                f" {mark}{number}. {option.label}{f'  ({option.detail})' if option.detail else ''}"
-            )
-
-    async def _choose(self, choice: Choice) -> Choose:
+            detail = f"  ({option.detail})" if option.detail else ""
+            self.printer.say(f" {mark}{number}. {option.label}{detail}")
+        await self._drop_typed_ahead()
         numbered = {str(number): option.value for number, option in enumerate(choice.options, 1)}
         ways = " or ".join(["a number"] * bool(numbered) + ["text"] * choice.accepts_text)
         while True:
             self.printer.prompt(f"Type {ways}; Enter alone declines: ", "attention")
-            text = await (self._keyboard.secret_line() if choice.secret else self._keyboard.line())
-            if not choice.secret:
-                self.printer.entered()
-            if not text:
+            if not (text := await self._line(secret=choice.secret)):
                 return Choose(choice.id, None)
-            if isinstance(text, str) and (text in numbered or choice.accepts_text):
+            if text in numbered or choice.accepts_text:
                 return Choose(choice.id, numbered.get(text, text))

@@ -32,7 +32,7 @@ from agentd.errors import ExitStatus, UsageError
 from agentd.events import Notice
 from agentd.faces.backlog import unsent_event
 from agentd.faces.printer import Printer
-from agentd.faces.streams import BULK_BYTES, Outbox, read_some
+from agentd.faces.streams import BULK_BYTES, Outbox, pumping, read_lines
 
 # A question stays on the screen for as long as this many other lines take.
 _QUESTION_LINES = 200
@@ -61,8 +61,6 @@ def _lines(path: str) -> Iterator[DaemonLine]:
         while data:
             for raw in splitter.feed(data := file.read(BULK_BYTES)):
                 try:
-                    if isinstance(raw, BadLine):
-                        raise raw
                     line = decode_daemon_line(raw)
                 except BadLine as error:
                     # A killed run's stream ends in half a line, and is the one most worth seeing.
@@ -92,28 +90,29 @@ class _Player:
             # These answered another client, whose refs this one may use too.
             if not isinstance(line, Result | Exit):
                 self.send(line)
-            question = isinstance(line, Approval | Choice)
-            if isinstance(line, Approval | Choice | Withdrawn):
-                asked ^= {line.id}
+            pause = self._pause
+            if isinstance(line, Approval | Choice):
+                asked.add(line.id)
+                pause = min(pause * _QUESTION_LINES, 2)
+            elif isinstance(line, Withdrawn):
+                asked.discard(line.id)
             await self.outbox.below(BULK_BYTES)
-            await anyio.sleep(min(self._pause * _QUESTION_LINES, 2) if question else self._pause)
+            await anyio.sleep(pause)
         for question_id in sorted(asked):
             self.send(Withdrawn(question_id))
         self.send(Activity(None))
         self.send(unsent_event(Notice("The replay has ended."), 0))
 
     async def listen(self) -> None:
-        splitter = LineSplitter()
-        while not self._quitting and (data := await read_some(0)):
-            for raw in splitter.feed(data):
-                self._answer(raw)
+        async for raw in read_lines(0):
+            self._answer(raw)
+            if self._quitting:
+                break
         self._quitting |= self._person
         self.left.set()
 
     def _answer(self, raw: bytes | BadLine) -> None:
         try:
-            if isinstance(raw, BadLine):
-                raise raw
             line = decode_client_line(raw)
         except BadLine as error:
             self.send(Result(error.ref, False, error=Failure(error.code, str(error))))
@@ -137,27 +136,22 @@ async def play(lines: Iterator[DaemonLine], speed: float) -> int:
     """Ends when the stream has, and the client's input too. An interrupt skips to the end."""
     async with anyio.create_task_group() as tasks:
         player = _Player(speed, tasks.cancel_scope)
-        tasks.start_soon(player.outbox.pump)
         tasks.start_soon(player.listen)
-        await player.play(lines)
-        await player.left.wait()
-        player.send(Exit(ExitStatus.DONE))
-        await player.outbox.below(0)
-        tasks.cancel_scope.cancel()
+        async with pumping([player.outbox]):
+            await player.play(lines)
+            await player.left.wait()
+            player.send(Exit(ExitStatus.DONE))
     return ExitStatus.DONE
 
 
 async def play_as_text(lines: Iterator[DaemonLine], stdout: int) -> int:
     printer = Printer(stdout, "dark")
-    async with anyio.create_task_group() as tasks:
-        for outbox in printer.outboxes:
-            tasks.start_soon(outbox.pump)
+    async with pumping(printer.outboxes):
         for line in lines:
             if isinstance(line, Event) and line.kind == "prompt":
                 line = replace(line, details=line.details | {"replayed": True})
             printer.send(line)
             await printer.room()
-        for outbox in printer.outboxes:
-            await outbox.below(0)
-        tasks.cancel_scope.cancel()
+        # A killed run's stream has no end to its last turn.
+        printer.end_turn()
     return ExitStatus.DONE

@@ -7,7 +7,8 @@ from agent_protocol.terminal import DARK, LIGHT, harmless, without_controls
 from agentd.faces.streams import BULK_BYTES, Outbox
 
 _COLOURS = {"error": "danger", "model.retry": "attention", "tool.call": "accent", "prompt": "bright"}
-_INDENTED = {"tool.result", "classifier.verdict", "policy.decision", "approval.decided"}
+_DECISIONS = ("policy.decision", "approval.decided")
+_INDENTED = ("tool.result", "classifier.verdict", *_DECISIONS)
 _DIFF_COLOURS = {"+": "added", "-": "danger"}
 
 
@@ -25,7 +26,7 @@ class Printer:
         self._streamed = False
         self._mid_line = False
         self._held_reply: str | None = None
-        self._typed_calls: set[str | None] = set()
+        self._typed_call: str | None = None
 
     @property
     def replies_lost(self) -> bool:
@@ -40,7 +41,7 @@ class Printer:
             case Delta(channel="text") if self._live:
                 self._streamed = True
                 self.write(line.text)
-            case Delta(channel="output") if line.call in self._typed_calls:
+            case Delta(channel="output") if line.call == self._typed_call:
                 self.write(line.text)
             case Event(kind="response", text=str(text), parent=None):
                 self._respond(text, line.details.get("replayed", False))
@@ -54,15 +55,18 @@ class Printer:
                 for text in line.returned:
                     self.say(f"Not sent: {text}", "attention")
             case Turn(phase="end"):
-                if self._held_reply is not None:
-                    self._reply(self._held_reply)
-                self._held_reply, self._streamed = None, False
+                self.end_turn()
                 if line.outcome == "stopped":
                     self.say("stopped", "attention")
             case Preferences():
-                self._theme = line.ui["theme"]
+                self._theme = line.ui.get("theme", self._theme)
             case _:
                 pass
+
+    def end_turn(self) -> None:
+        if self._held_reply is not None:
+            self._reply(self._held_reply)
+        self._held_reply, self._streamed = None, False
 
     def write(self, text: str, colour: str | None = None) -> None:
         if not text:
@@ -98,7 +102,7 @@ class Printer:
         elif self._live or replayed:
             self.say(text)
         else:
-            self._release()
+            self._show_as_progress()
             self._held_reply = text
         self._streamed = False
 
@@ -106,21 +110,24 @@ class Printer:
         details = event.details
         if event.kind == "response" or (event.kind == "prompt" and not details.get("replayed")):
             return
+        if event.kind in _DECISIONS and details.get("decision") in ("deny", "no"):
+            # The call's result follows, and gives the same reason.
+            return
         if event.kind == "model.retry":
             self._streamed = False
         if event.kind in ("tool.call", "output.rejected"):
-            self._release()
+            self._show_as_progress()
         if event.kind == "tool.call" and details.get("typed"):
-            self._typed_calls = {event.call}
+            self._typed_call = event.call
         colour = _COLOURS.get(event.kind, "quiet")
         if details.get("failed") or details.get("level") == "warning":
             colour = "attention"
         prefix = "> " if event.kind == "prompt" else "  " if event.kind in _INDENTED else ""
         self.say(f"{prefix}{f'[{event.role}] ' if event.role else ''}{text}", colour)
-        if event.kind == "tool.result" and details.get("diff"):
-            self.diff(details["diff"])
+        if event.kind == "tool.result" and isinstance(diff := details.get("diff"), str) and diff:
+            self.diff(diff)
 
-    def _release(self) -> None:
+    def _show_as_progress(self) -> None:
         """More work followed the held reply, so it was only progress."""
         if self._held_reply is not None:
             self.say(self._held_reply)

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from agent_protocol.client_lines import ClientLine, Command, Hello, Ref, Shell
 from agent_protocol.daemon_lines import DaemonLine, Exit, Result, Status
-from agent_protocol.framing import BadLine, LineSplitter, decode_client_line, encode_line
+from agent_protocol.framing import BadLine, decode_client_line, encode_line
 from agentd.chat import Chat
 from agentd.commands.table import find_command
 from agentd.errors import UserError
 from agentd.events import Details
 from agentd.faces.attend import FLUSH_SECONDS, attend
 from agentd.faces.backlog import KEPT_BYTES, Backlog, unsent_event
-from agentd.faces.streams import Outbox, read_some
+from agentd.faces.streams import Outbox, pumping, read_lines
 from agentd.live import SEQS_PER_RUN, Claim, Greeting
 
 MAX_CLIENTS = 64
@@ -47,21 +47,14 @@ class _Client(Outbox):
         self.scope = anyio.CancelScope()
         super().__init__(link.fileno(), on_gone=self.scope.cancel)
         self.person = False
-        self.leaving = False
-        self.owed = 0
-        self.changed = anyio.Event()
+        self.results_owed = 0
+        self.answered = anyio.Event()
         self._behind = anyio.Event()
 
     def write(self, data: bytes) -> None:
         super().write(data)
-        self.changed.set()
         if len(self._buffer) > KEPT_BYTES:
             self._behind.set()
-
-    async def next_change(self) -> None:
-        if self.changed.is_set():
-            self.changed = anyio.Event()
-        await self.changed.wait()
 
     async def until_stalled(self) -> None:
         while True:
@@ -95,7 +88,8 @@ class _Hub:
                 self._claim.holds(line.session)
         if isinstance(line, Result) and line.ref in self._askers:
             client, ref = self._askers.pop(line.ref)
-            client.owed -= 1
+            client.results_owed -= 1
+            client.answered.set()
             if ref is not None or not line.ok:
                 asker, own = client, encode_line(replace(line, ref=ref))
             line = unsent_event(AnsweredElsewhere(), line.seq)
@@ -111,28 +105,20 @@ class _Hub:
         while True:
             await anyio.wait_readable(listener)
             with suppress(BlockingIOError, ConnectionError):
-                link, _ = listener.accept()
-                if len(self.clients) < MAX_CLIENTS:
-                    tasks.start_soon(self._connection, link)
-                else:
-                    link.close()
+                tasks.start_soon(self._connection, listener.accept()[0])
 
     async def _connection(self, link: socket.socket) -> None:
         link.setblocking(True)
         client = _Client(link)
         with link, client.scope:
-            try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(client.pump)
-                    tasks.start_soon(self._drop_when_stalled, client)
-                    await self._listen(client)
-                    while client.owed and not (client.person or client.leaving):
-                        await client.next_change()
-                    self.clients.discard(client)
-                    await client.below(0)
-                    client.scope.cancel()
-            finally:
-                self.clients.discard(client)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._drop_when_stalled, client)
+                async with pumping([client]):
+                    try:
+                        await self._listen(client)
+                    finally:
+                        self.clients.discard(client)
+                tasks.cancel_scope.cancel()
 
     async def _drop_when_stalled(self, client: _Client) -> None:
         await client.until_stalled()
@@ -140,23 +126,24 @@ class _Hub:
         self._chat.context.events.emit(Dropped())
 
     async def _listen(self, client: _Client) -> None:
-        splitter = LineSplitter()
-        while True:
-            data = await read_some(client.descriptor)
-            for raw in splitter.feed(data):
-                if client in self.clients:
-                    self._deliver(client, raw)
-                elif not self._admit(client, raw):
-                    return
-                if client.leaving:
-                    return
-            if not data:
+        lines = read_lines(client.descriptor)
+        if not self._admit(client, await anext(lines, b"")):
+            return
+        async for raw in lines:
+            self._deliver(client, raw)
+            if client not in self.clients:
                 return
+        # A pipe has only ended its input, and still reads its results.
+        while client.results_owed and not client.person:
+            client.answered = anyio.Event()
+            await client.answered.wait()
 
     def _admit(self, client: _Client, raw: bytes | BadLine) -> bool:
         try:
             greeting = msgspec.json.decode(raw if isinstance(raw, bytes) else b"", type=Greeting)
         except (ValueError, RecursionError):
+            return False
+        if len(self.clients) >= MAX_CLIENTS and not greeting.stop:
             return False
         # Nothing is awaited between the two, so no line falls between the past and the future.
         client.write(self._backlog.opening(greeting.since))
@@ -169,8 +156,6 @@ class _Hub:
     def _deliver(self, client: _Client, raw: bytes | BadLine) -> None:
         chat = self._chat
         try:
-            if isinstance(raw, BadLine):
-                raise raw
             line = decode_client_line(raw)
         except BadLine as error:
             chat.refuse(self._ticket(client, error.ref), error.code, str(error))
@@ -183,7 +168,6 @@ class _Hub:
             chat.refuse(ticket, "usage", "Only a person's client may run a command outside the sandbox.")
         elif self._quits(line):
             chat.context.events.send(Result(ticket, True))
-            client.leaving = True
             self.clients.discard(client)
             # Its `exit` needs a `seq` of its own, for which the others get this.
             chat.context.events.emit(AnsweredElsewhere())
@@ -194,7 +178,7 @@ class _Hub:
     def _ticket(self, client: _Client, ref: Ref) -> int:
         ticket = next(self._tickets)
         self._askers[ticket] = client, ref
-        client.owed += 1
+        client.results_owed += 1
         return ticket
 
     def _quits(self, line: ClientLine) -> bool:

@@ -5,13 +5,18 @@ A thread blocked on stdin hangs the exit, and O_NONBLOCK would also reach whoeve
 
 import os
 import select
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 import anyio
 from anyio.lowlevel import checkpoint
 
+from agent_protocol.framing import BadLine, LineSplitter
+
 # Bulk text waits when a reader is this far behind.
 BULK_BYTES = 1024 * 1024
+# Input is still read well past that, so that a client that is behind can interrupt.
+UNREAD_BYTES = 16 * BULK_BYTES
 
 
 async def read_some(descriptor: int) -> bytes:
@@ -26,8 +31,18 @@ async def read_some(descriptor: int) -> bytes:
         return b""
 
 
+async def read_lines(descriptor: int) -> AsyncIterator[bytes | BadLine]:
+    splitter = LineSplitter()
+    while True:
+        data = await read_some(descriptor)
+        for line in splitter.feed(data):
+            yield line
+        if not data:
+            return
+
+
 class Outbox:
-    """Bytes on their way to a reader that may be slow or gone. `pump` must be running."""
+    """Bytes on their way to a reader that may be slow or gone. They move only inside `pumping`."""
 
     def __init__(self, descriptor: int, on_gone: Callable[[], None] = lambda: None) -> None:
         self.descriptor = descriptor
@@ -66,6 +81,21 @@ class Outbox:
                 del self._buffer[: os.write(self.descriptor, self._buffer[: select.PIPE_BUF])]
             else:
                 await anyio.wait_writable(self.descriptor)
+
+
+@asynccontextmanager
+async def pumping(
+    outboxes: Iterable[Outbox], flushing: anyio.CancelScope | None = None
+) -> AsyncIterator[None]:
+    """Leaving waits until everything is written, or until `flushing` is cancelled."""
+    async with anyio.create_task_group() as pumps:
+        for outbox in outboxes:
+            pumps.start_soon(outbox.pump)
+        yield
+        with flushing or anyio.CancelScope():
+            for outbox in outboxes:
+                await outbox.below(0)
+        pumps.cancel_scope.cancel()
 
 
 def take_stdout() -> int:

@@ -25,8 +25,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     terminal = os.isatty(0) and os.isatty(1)
-    if arguments.daemon:
-        start_front_end(_split(arguments.daemon))
+    if arguments.daemon is not None:
+        start_front_end(_daemon_command(arguments))
     if terminal and not (arguments.json or arguments.plain or os.environ.get("TERM") == "dumb"):
         start_front_end([*PYTHON, "agentd", "chat", "--json", "--continue", *arguments.words])
     if terminal and not arguments.json and arguments.opening is None:
@@ -61,10 +61,15 @@ def serve(launch: "Launch", *, json: bool, task: str | None = None) -> int:
     return anyio.run(run)
 
 
-def _split(command: str) -> list[str]:
+def _daemon_command(arguments: Namespace) -> list[str]:
     import shlex
 
     try:
-        return shlex.split(command)
+        command = shlex.split(arguments.daemon)
     except ValueError as error:
         raise UsageError(f"--daemon: {error}.") from None
+    if not command:
+        raise UsageError('--daemon needs a command, such as "ssh HOST agent chat --json".')
+    if any(word.startswith("--") and not word.startswith("--daemon") for word in arguments.words):
+        print("agent: Other flags have no effect beside --daemon. Give them to its command.", file=sys.stderr)
+    return command

@@ -1,12 +1,14 @@
 """Bytes to lines and back, without I/O. Only LF ends a line."""
 
 import codecs
+from contextlib import suppress
+from functools import cache
 from typing import Any, get_args
 
 import msgspec
 
 from agent_protocol.client_lines import ClientLine, Ref
-from agent_protocol.daemon_lines import DaemonLine
+from agent_protocol.daemon_lines import Channel, DaemonLine, Outcome, Turn
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
 
@@ -29,6 +31,8 @@ class BadLine(ValueError):
 class _Envelope(msgspec.Struct):
     type: Any = None
     ref: Any = None
+    channel: Any = None
+    outcome: Any = None
 
 
 def encode_line(value: object) -> bytes:
@@ -46,7 +50,10 @@ def encode_line(value: object) -> bytes:
     return data + b"\n"
 
 
-def decode_client_line(data: bytes) -> ClientLine:
+def decode_client_line(data: bytes | BadLine) -> ClientLine:
+    """Takes what LineSplitter gives, and raises BadLine for all that is not a client's line."""
+    if isinstance(data, BadLine):
+        raise data
     try:
         return _client_decoder.decode(data)
     except (ValueError, RecursionError) as error:
@@ -58,16 +65,28 @@ def decode_client_line(data: bytes) -> ClientLine:
         raise BadLine("bad_field", str(error), ref) from None
 
 
-def decode_daemon_line(data: bytes) -> DaemonLine | None:
-    """None for a type that a later daemon added."""
+def decode_daemon_line(data: bytes | BadLine) -> DaemonLine | None:
+    """None for a type or a channel that a later daemon added. An outcome that it added becomes None."""
+    if isinstance(data, BadLine):
+        raise data
     try:
-        line: DaemonLine = msgspec.json.decode(data, type=DaemonLine)
+        return _daemon_decoder().decode(data)
     except (ValueError, RecursionError) as error:
-        line_type = _read_envelope(data).type
-        if isinstance(line_type, str) and line_type not in _DAEMON_TYPES:
-            return None
+        match _read_envelope(data):
+            case _Envelope(type=str(name)) if name not in _DAEMON_TYPES:
+                return None
+            case _Envelope(type="delta", channel=str(name)) if name not in get_args(Channel):
+                return None
+            case _Envelope(type="turn", outcome=str(name)) if name not in get_args(Outcome):
+                with suppress(ValueError, RecursionError):
+                    return msgspec.convert(msgspec.json.decode(data) | {"outcome": None}, Turn)
         raise BadLine("bad_field", str(error)) from None
-    return line
+
+
+@cache
+def _daemon_decoder() -> msgspec.json.Decoder[DaemonLine]:
+    """Made on first use, as the daemon itself never needs it."""
+    return msgspec.json.Decoder(DaemonLine)
 
 
 def _read_envelope(data: bytes) -> _Envelope:

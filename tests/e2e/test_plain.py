@@ -127,3 +127,33 @@ def test_no_color_and_a_models_escapes_leave_no_escape(terminal, agent, mock):
     screen = terminal("run", "go")
     screen.until("The end.")
     assert b"\x1b" not in screen.shown and b"\x07" not in screen.shown
+
+
+@pytest.mark.parametrize(
+    ("flags", "typed", "reason"),
+    [
+        ((), "", "nobody can be asked"),
+        (("--deny", "write(x)"), "", "denies it"),
+        (("--approvals", "ask"), "r\nuse y\n", "use y"),
+    ],
+)
+def test_a_refusal_is_reported_once_on_a_line_of_its_own(agent, mock, flags, typed, reason):
+    mock.script(calls(call("write_file", path="x", content="")), say("ok"))
+    done = agent.cli("chat", *agent.flags, *flags, input=f"go\n{typed}")
+    (report,) = [row for row in done.stderr.splitlines() if reason in row]
+    assert done.returncode == 3 and report.startswith("  ")
+
+
+def test_a_line_that_the_terminal_cut_is_not_sent(terminal, mock):
+    mock.script(say("Received."))
+    screen = terminal("--plain")
+    screen.until("> ")
+    screen.type("x" * 5000 + "\n")
+    screen.until("not sent")
+    screen.type("y" * 4094 + "\n")
+    screen.until("Received.")
+    assert [request["messages"][-1]["content"] for request in mock.requests] == ["y" * 4094]
+
+
+def test_flags_beside_daemon_are_said_to_have_no_effect(terminal):
+    terminal("--daemon", "true").until("Give them to its command")

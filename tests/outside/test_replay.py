@@ -136,3 +136,19 @@ def test_a_saved_stream_plays_to_a_client_and_as_text(agent, mock, project, tmp_
     assert not (project / "x").exists()
     wrong = agent.cli("replay", FIXTURE)
     assert wrong.returncode == 2 and "--model replay:FILE" in wrong.stderr
+
+
+@pytest.mark.parametrize("cut", ["exit", "turn"], ids=["whole", "killed before the turn's end"])
+def test_a_version_1_stream_is_printed_with_its_last_reply(agent, tmp_path, cut):
+    saved = FIXTURE.with_name("stream-v1.jsonl").read_text()
+    (tmp_path / "stream").write_text(saved.rpartition(f'{{"type":"{cut}"')[0])
+    done = agent.cli("replay", tmp_path / "stream")
+    assert (done.returncode, done.stdout) == (0, "It says second.\n")
+    assert "+second" in done.stderr and "skipped" not in done.stderr
+
+
+def test_a_replay_answers_a_last_line_that_has_no_line_break(agent):
+    done = agent.cli(
+        "replay", FIXTURE.with_name("stream-v1.jsonl"), "--json", input='{"type":"interrupt","ref":7}'
+    )
+    assert '"ref":7,"ok":true' in done.stdout

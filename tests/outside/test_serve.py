@@ -2,6 +2,7 @@ import os
 import signal
 import stat
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -108,6 +109,24 @@ def test_quit_only_detaches_and_bad_lines_are_answered_to_their_sender(agent, se
     assert agent.cli("serve", "--stop", "--session", "work").returncode == 0
     assert two.wait() == 0 and two.lines[-1]["type"] == "exit"
     assert "No chat" in agent.cli("attach").stdout
+
+
+def test_clients_past_the_limit_are_turned_away_and_a_full_server_can_be_stopped(agent, serve):
+    pid = serve()
+    (server,) = live.servers()
+    with ExitStack() as links:
+        # They all wait to be accepted at once.
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            burst = [links.enter_context(live.connect(server, live.Greeting())) for _ in range(70)]
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        greeted = 0
+        for link in burst:
+            with suppress(ConnectionResetError):
+                greeted += link.recv(1) == b"{"
+        assert greeted == 64
+        assert agent.cli("serve", "--stop", "--session", "work").returncode == 0
 
 
 def test_names_and_listing(agent, serve, join, mock, home, tmp_path):

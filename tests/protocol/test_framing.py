@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_protocol.client_lines import Message
-from agent_protocol.daemon_lines import Delta
+from agent_protocol.daemon_lines import Delta, Turn
 from agent_protocol.framing import BadLine, LineSplitter, decode_client_line, decode_daemon_line, encode_line
 from agent_protocol.terminal import harmless
 
@@ -64,6 +64,13 @@ def test_a_bad_line_names_its_fault_and_keeps_its_ref(line, code, ref):
 def test_unknown_fields_and_later_types_are_ignored():
     assert decode_client_line(b'{"type":"message","text":"a","colour":1}') == Message("a")
     assert decode_daemon_line(b'{"type":"weather","seq":1}') is None
+
+
+def test_a_later_channel_is_passed_over_and_a_later_outcome_still_ends_the_turn():
+    assert decode_daemon_line(b'{"type":"delta","channel":"audio","text":"a"}') is None
+    assert decode_daemon_line(b'{"type":"turn","phase":"end","turn":1,"outcome":"paused"}') == Turn("end", 1)
+    with pytest.raises(BadLine):
+        decode_daemon_line(b'{"type":"delta","channel":"text","text":1}')
 
 
 def test_what_a_terminal_would_obey_is_spelled_out():
