@@ -1,27 +1,24 @@
 """One provider's server: single attempts at a reply or a page. Each failure of one is a Failure."""
 
-import math
 import ssl
-import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import msgspec
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from agentd.errors import UsageError
 from agentd.model import Listener
 from agentd.providers.chat_completions import ChatCompletions
 from agentd.providers.connections import endpoint, open_client
 from agentd.providers.dialect import Dialect, Json, Reader
-from agentd.providers.failures import Failure, from_error, from_response
+from agentd.providers.failures import Failure, from_response
 from agentd.providers.keys import Keys
 from agentd.providers.limits import rate_limit
 from agentd.providers.presets import Provider
-from agentd.providers.sse import EventParser
+from agentd.providers.streaming import follow
 
 if TYPE_CHECKING:
     import httpx
@@ -30,11 +27,6 @@ _CONNECT_SECONDS = 20
 PAGE_SECONDS = 5
 _MAX_PAGE_BYTES = 32_000_000
 _MAX_ERROR_BYTES = 100_000
-# Waking up costs more than a delta does, so a long, trickling reply is read about once a frame.
-_WAIT_SECONDS, _UNPACED_WAITS, _PACE_SECONDS = 0.001, 30, 0.035
-# How long to wait for the usage after a finish reason, and for the body's end after the last event.
-_USAGE_SECONDS, _CLOSE_SECONDS = 5, 0.25
-_CHUNKS_AHEAD = 1024
 
 
 class Server:
@@ -97,7 +89,7 @@ class Server:
                     raise from_response(response.status_code, response.headers, page)
                 if "html" in response.headers.get("content-type", ""):
                     raise Failure("It answered with a web page.", "missing")
-                await _follow(response, reader, listener)
+                await follow(response, reader, listener)
         except Failure as failure:
             # A connection that breaks after the finish signal has cost only the usage.
             if not (reader.draft.stop and failure.cause == "connection"):
@@ -171,69 +163,3 @@ async def _read(response: "httpx.Response", limit: int) -> bytes:
         if len(data) > limit:
             break
     return bytes(data)
-
-
-async def _follow(response: "httpx.Response", reader: Reader, listener: Listener) -> None:
-    """HTTP hands over one small chunk at a time. A second task lets those of one read pile up."""
-    sender, receiver = anyio.create_memory_object_stream[bytes](_CHUNKS_AHEAD)
-    broken: list[Exception] = []
-    try:
-        with sender, receiver:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(_gather, response, sender, broken)
-                await _parse(receiver, reader, listener, broken)
-                tasks.cancel_scope.cancel()
-    except ExceptionGroup as group:
-        raise group.exceptions[0] from None
-    if broken:
-        raise broken[0]
-
-
-async def _gather(
-    response: "httpx.Response", sender: MemoryObjectSendStream[bytes], broken: list[Exception]
-) -> None:
-    with sender:
-        try:
-            waits, asked = 0, time.monotonic()
-            async for chunk in response.aiter_bytes():
-                waited = time.monotonic() - asked > _WAIT_SECONDS
-                try:
-                    sender.send_nowait(chunk)
-                except anyio.WouldBlock:
-                    await sender.send(chunk)
-                waits += waited
-                if waited and waits > _UNPACED_WAITS:
-                    await anyio.sleep(_PACE_SECONDS)
-                asked = time.monotonic()
-        except Exception as error:
-            # What came before it must still be read.
-            broken.append(error)
-
-
-async def _parse(
-    receiver: MemoryObjectReceiveStream[bytes], reader: Reader, listener: Listener, broken: list[Exception]
-) -> None:
-    parser, draft, deadline = EventParser(), reader.draft, math.inf
-    while True:
-        chunks = []
-        with suppress(anyio.EndOfStream, anyio.WouldBlock), anyio.CancelScope(deadline=deadline):
-            chunks.append(await receiver.receive())
-            while True:
-                chunks.append(receiver.receive_nowait())
-        try:
-            for event in () if draft.ended or (broken and not chunks) else parser.feed(b"".join(chunks)):
-                if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
-                    raise from_error(event)
-                if not draft.ended:
-                    reader.read(event)
-        except (ValueError, AttributeError, LookupError, TypeError, RecursionError) as error:
-            raise Failure(f"The reply cannot be read ({str(error)[:200]}).", "transient") from None
-        for delta in draft.take_deltas():
-            # Some servers give a finish reason with each call, and then go on.
-            deadline = math.inf
-            await listener.delta(*delta)
-        if not chunks or (draft.ended and anyio.current_time() > deadline):
-            return
-        if draft.stop:
-            grace = _CLOSE_SECONDS if draft.ended else _USAGE_SECONDS
-            deadline = min(deadline, anyio.current_time() + grace)

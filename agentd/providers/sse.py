@@ -5,6 +5,7 @@ one plain document. So an event ends where its JSON does.
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -23,16 +24,15 @@ class EventParser:
         self._splitter = LineSplitter()
         self._pending: list[bytes] = []
 
-    def feed(self, data: bytes) -> list[Any]:
+    def feed(self, data: bytes) -> Iterator[Any]:
         """Empty `data` is the end. Raises ValueError rather than skip a damaged event."""
-        events: list[Any] = []
-        for line in self._splitter.feed(data.replace(b"\n\n", b"\n")):
+        for line in self._splitter.feed(data):
             if isinstance(line, BadLine):
                 raise line
             if line.startswith(b"data: {") and not self._pending:
                 # Nearly every line is one whole, clean event.
                 try:
-                    events.append(_decode_quickly(line[6:]))
+                    yield _decode_quickly(line[6:])
                     continue
                 except ValueError:
                     pass
@@ -42,16 +42,15 @@ class EventParser:
                 continue
             line = line.removeprefix(b"data:").lstrip()
             if line == b"[DONE]" and not self._pending:
-                events.append(DONE)
+                yield DONE
             elif self._pending or line.startswith((b"{", b"[")):
                 self._pending.append(line)
                 if line.endswith((b"}", b"]")):
-                    events += self._take()
+                    yield from self._take()
                 if len(self._pending) > _MAX_LINES:
                     raise ValueError("an event is not valid JSON")
         if self._pending and not data:
             raise ValueError("an event is not valid JSON")
-        return events
 
     def _take(self) -> list[Any]:
         try:

@@ -14,15 +14,20 @@ from tests.support.lifeline import Lifeline
 from tests.support.mock_model import MockModel, calls, say
 
 ROUNDS = int(os.environ.get("ROUNDS", 7))
-# The least that a program on our libraries can do.
+LONG_REPLY = say("stream " * 20_000, piece=7)
+# The least that a program on our libraries can do. It prints the CPU seconds that reading the reply took.
 _FLOOR = """\
-import sys
+import sys, time
 sys.modules["httpx._main"] = None
 import anyio, httpx, msgspec
 async def main():
     body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "hi"}]}
-    async with httpx.AsyncClient() as client:
-        await client.post(sys.argv[1] + "/chat/completions", json=body)
+    async with httpx.AsyncClient(verify=False) as client:
+        async with client.stream("POST", sys.argv[1] + "/chat/completions", json=body) as response:
+            began = time.process_time()
+            async for _ in response.stream:
+                pass
+            print(time.process_time() - began)
 anyio.run(main)
 """
 
@@ -50,7 +55,7 @@ def tool_steps(driver, mock, where):
 
 
 def deltas(driver, mock, where):
-    mock.script(say("Hello."), say("stream " * 20_000, piece=7))
+    mock.script(say("Hello."), LONG_REPLY)
     with driver(where) as running:
         running.prompt("hi")
         running.wait_for_end()
@@ -78,10 +83,11 @@ def interrupt(driver, mock, where):
 
 def floor():
     with MockModel() as mock, place(mock.url) as where:
-        mock.script(say("Hello."))
+        mock.script(LONG_REPLY)
         began = time.monotonic()
-        subprocess.run([sys.executable, "-c", _FLOOR, mock.url], cwd=where.cwd, env=where.env, check=True)
-        return (mock.received[0].time - began) * 1000
+        cpu = subprocess.check_output([sys.executable, "-c", _FLOOR, mock.url], cwd=where.cwd, env=where.env)
+        yield "Spawn to first request, ms", (mock.received[0].time - began) * 1000
+        yield "CPU for 20,000 deltas, ms", float(cpu) * 1000
 
 
 def main():
@@ -96,8 +102,9 @@ def main():
                 with MockModel() as mock, place(mock.url) as where:
                     for title, figure in measure(driver, mock, where):
                         figures[title][driver.name].append(figure)
-        if not chosen or first_turn in chosen:
-            figures["Spawn to first request, ms"]["floor"].append(floor())
+        for title, figure in floor():
+            if title in figures:
+                figures[title]["floor"].append(figure)
     for title, by_name in figures.items():
         ours = statistics.median(by_name.pop("agentd"))
         others = {name: statistics.median(values) for name, values in by_name.items()}

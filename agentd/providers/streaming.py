@@ -1,0 +1,93 @@
+"""Follows a streamed response to its end: its events go into a draft, and the new text to a listener."""
+
+import math
+import time
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, cast
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+
+from agentd.model import Listener
+from agentd.providers.dialect import Reader
+from agentd.providers.failures import Failure, from_error
+from agentd.providers.sse import EventParser
+
+if TYPE_CHECKING:
+    import httpx
+
+# Waking up costs more than a delta does, so a long, trickling reply is read about once a frame.
+_WAIT_SECONDS, _UNPACED_WAITS, _PACE_SECONDS = 0.001, 30, 0.035
+# How long to wait for the usage after a finish reason, and for the body's end after the last event.
+_USAGE_SECONDS, _CLOSE_SECONDS = 5, 0.25
+_CHUNKS_AHEAD = 1024
+
+
+async def follow(response: "httpx.Response", reader: Reader, listener: Listener) -> None:
+    """HTTP hands over one small chunk at a time. A second task lets those of one read pile up."""
+    sender, receiver = anyio.create_memory_object_stream[bytes](_CHUNKS_AHEAD)
+    broken: list[Exception] = []
+    # httpx's decoding layers add to the cost of each chunk, even when there is nothing to decode.
+    encoded = "content-encoding" in response.headers
+    chunks = response.aiter_bytes() if encoded else cast("httpx.AsyncByteStream", response.stream)
+    try:
+        with sender, receiver:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_gather, chunks, sender, broken)
+                await _parse(receiver, reader, listener, broken)
+                tasks.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None
+    if broken:
+        raise broken[0]
+
+
+async def _gather(
+    chunks: AsyncIterable[bytes], sender: MemoryObjectSendStream[bytes], broken: list[Exception]
+) -> None:
+    with sender:
+        try:
+            waits, asked = 0, time.monotonic()
+            async for chunk in chunks:
+                waited = time.monotonic() - asked > _WAIT_SECONDS
+                try:
+                    sender.send_nowait(chunk)
+                except anyio.WouldBlock:
+                    await sender.send(chunk)
+                waits += waited
+                if waited and waits > _UNPACED_WAITS:
+                    await anyio.sleep(_PACE_SECONDS)
+                asked = time.monotonic()
+        except Exception as error:
+            # What came before it must still be read.
+            broken.append(error)
+
+
+async def _parse(
+    receiver: MemoryObjectReceiveStream[bytes], reader: Reader, listener: Listener, broken: list[Exception]
+) -> None:
+    parser, draft, deadline = EventParser(), reader.draft, math.inf
+    while True:
+        chunks = []
+        with suppress(anyio.EndOfStream, anyio.WouldBlock), anyio.CancelScope(deadline=deadline):
+            chunks.append(await receiver.receive())
+            while True:
+                chunks.append(receiver.receive_nowait())
+        try:
+            for event in () if draft.ended or (broken and not chunks) else parser.feed(b"".join(chunks)):
+                if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+                    raise from_error(event)
+                if not draft.ended:
+                    reader.read(event)
+        except (ValueError, AttributeError, LookupError, TypeError, RecursionError) as error:
+            raise Failure(f"The reply cannot be read ({str(error)[:200]}).", "transient") from None
+        for delta in draft.take_deltas():
+            # Some servers give a finish reason with each call, and then go on.
+            deadline = math.inf
+            await listener.delta(*delta)
+        if not chunks or (draft.ended and anyio.current_time() > deadline):
+            return
+        if draft.stop:
+            grace = _CLOSE_SECONDS if draft.ended else _USAGE_SECONDS
+            deadline = min(deadline, anyio.current_time() + grace)
