@@ -105,7 +105,9 @@ async def open_chat(launch: Launch) -> AsyncIterator[Chat]:
         context.features = [feature(context) for feature in _FEATURES]
         for feature in context.features:
             await feature.open()
-        # cli.py's rate suits only the start.
+        # cli.py's rate suits only the start. The two calls age what was made so far without examining it.
+        gc.freeze()
+        gc.unfreeze()
         gc.set_threshold(1000)
         yield Chat(context)
     finally:
