@@ -24,6 +24,7 @@ from agentd.conversation import History, Reply, ToolCall, ToolResult, UserMessag
 from agentd.errors import UserError
 from agentd.events import Details
 from agentd.gate.verdict import Verdict
+from agentd.words import encodable
 
 MAX_CONCURRENT_CALLS = 16
 MAX_ARGUMENT_DEPTH = 64
@@ -191,8 +192,7 @@ class _Call:
         if self._started and not self._output:
             so_far = f" Its output ended with:\n{self._tail}" if self._tail else ""
             output = Output(f"Interrupted while it ran; it may have had effects.{so_far}", "stopped", True)
-        # Names of files on disk can hold lone surrogates, which no provider accepts.
-        text = self._context.events.secrets.mask(output.text).encode(errors="replace").decode()
+        text = encodable(self._context.events.secrets.mask(output.text))
         name = self._request.name
         self.result = ToolResult(self.call, name, text, output.images, output.failed)
         summary = output.summary or text.strip().partition("\n")[0][:_SUMMARY_CHARACTERS] or "done"

@@ -13,6 +13,7 @@ from agentd.feature import Command, Said
 from agentd.features.memory import Memory
 from agentd.markup import code, columns, fenced
 from agentd.settings import Settings
+from agentd.words import split_first
 
 _DEFAULT = "default"
 _PLAIN_TYPES = inspect.BoolType | inspect.IntType | inspect.FloatType | inspect.StrType | inspect.LiteralType
@@ -88,7 +89,7 @@ def _words(kind: inspect.Type) -> list[str]:
 
 async def _settings(context: Context, argument: str) -> View | Said:
     kinds = dict(_plain_settings())
-    key, value = [*argument.replace("=", " ", 1).split(maxsplit=1), "", ""][:2]
+    key, value = split_first(argument.replace("=", " ", 1))
     if not key and context.questions.can_choose:
         if not (
             key := await context.questions.choose("setting", "Change which setting?", _keys(context)) or ""

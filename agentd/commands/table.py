@@ -22,6 +22,7 @@ from agentd.context import Context
 from agentd.errors import UsageError, suggestion
 from agentd.feature import Command, Said
 from agentd.features.mcp import Mcp
+from agentd.words import split_first
 
 
 async def _help(context: Context, argument: str) -> View:
@@ -70,7 +71,7 @@ def all_commands(context: Context) -> list[Command]:
 
 def find_command(context: Context, line: str) -> tuple[Command, str]:
     """The command that a line names, and the rest of the line."""
-    name, argument = [*line.strip().removeprefix("/").split(maxsplit=1), "", ""][:2]
+    name, argument = split_first(line.strip().removeprefix("/"))
     commands = all_commands(context)
     for command in commands:
         if name.lower() in (command.name.lower(), *command.aliases):
