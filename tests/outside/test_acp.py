@@ -13,7 +13,7 @@ from acp import RequestError
 
 from tests.outside.editor import connected
 from tests.support import outside_parts
-from tests.support.daemon import AGENT
+from tests.support.daemon import AGENT, PATIENCE
 from tests.support.mcp_servers import raw
 from tests.support.mock_model import MockModel, call, calls, error, hold, say
 
@@ -245,9 +245,16 @@ async def test_mentions_forms_and_text_that_is_handed_back(editor, model, projec
     assert expected in editor.text()
 
 
+async def test_a_link_that_is_no_url_stays_as_it_came(editor, model, project):
+    model.script(say("ok"))
+    link = {"type": "resource_link", "name": "odd", "uri": "file://[id]/page.tsx"}
+    await editor.agent.prompt(session_id=await editor.open(project), prompt=[link])
+    assert model.requests[0]["messages"][-1]["content"].endswith("[id]/page.tsx")
+
+
 async def test_the_editors_mcp_server_is_used(editor, model, project):
-    given = raw() | {"name": "ed", "env": [{"name": "WORD", "value": "plum"}]}
-    model.script(calls(call("mcp_ed_do", env=["WORD"])), say("ok"))
+    given = raw() | {"name": "My tools", "env": [{"name": "WORD", "value": "plum"}]}
+    model.script(calls(call("mcp_My_tools_do", env=["WORD"])), say("ok"))
     await editor.say(await editor.open(project, "bypass", [given]), "go")
     assert '{"WORD": true}' in model.requests[1]["messages"][-1]["content"]
 
@@ -270,6 +277,35 @@ async def test_how_turns_end(connect, mock, project):
             await editor.say(session, "go")
         with pytest.raises(RequestError, match="empty"):
             await editor.say(session, " ")
+
+
+async def test_a_refused_prompt_leaves_the_conversation(editor, model, project):
+    model.script(say("Fine."), say("", stop="refusal"), say("Fine."))
+    session = await editor.open(project)
+    assert [await editor.say(session, text) for text in ("one", "two", "three")][1] == "refusal"
+    said = [message["content"] for message in model.requests[2]["messages"] if message["role"] != "system"]
+    assert [text.rpartition("\n")[2] for text in said] == ["one", "Fine.", "three"]
+
+
+async def test_cancelling_the_prompts_request_stops_its_turn(editor, model, project):
+    model.script(held := hold(say("Slow")), say("Next."))
+    session = await editor.open(project)
+    prompt = asyncio.create_task(editor.say(session, "go"))
+    await asyncio.to_thread(held.wait)
+    prompt.cancel()
+    assert await asyncio.wait_for(editor.say(session, "more"), PATIENCE) == "end_turn"
+    assert editor.text().endswith("Next.")
+
+
+async def test_a_hang_up_is_ignored_under_nohup(connect, project):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        async with connect() as editor:
+            editor.process.send_signal(signal.SIGHUP)
+            await editor.open(project)
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert editor.process.returncode == 0
 
 
 async def test_a_signal_saves_the_turn(connect, mock, project, home):

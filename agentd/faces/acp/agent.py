@@ -1,7 +1,6 @@
 """The methods that an editor calls, and the life of the process."""
 
 import os
-import signal
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
@@ -16,7 +15,6 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from agent_protocol.client_lines import Hello
-from agent_protocol.framing import LineSplitter
 from agentd import __version__
 from agentd.chat import Chat
 from agentd.errors import ExitStatus, UsageError
@@ -25,8 +23,8 @@ from agentd.faces.acp import params
 from agentd.faces.acp.editor import Editor
 from agentd.faces.acp.rpc import NOT_FOUND, Json, Peer, RpcError
 from agentd.faces.acp.thread import Thread
-from agentd.faces.attend import FLUSH_SECONDS
-from agentd.faces.streams import BULK_BYTES, Outbox, read_some
+from agentd.faces.attend import FLUSH_SECONDS, catching_signals
+from agentd.faces.streams import UNREAD_BYTES, Outbox, pumping, read_lines
 from agentd.features.basics import Basics
 from agentd.launch import Launch
 from agentd.project import find_project
@@ -37,13 +35,17 @@ PAGE = 100
 MCP_WAIT_SECONDS = 30
 
 OpenChat = Callable[[Launch], AbstractAsyncContextManager[Chat]]
-Respond = Callable[[Json], None]
 
-_ABILITIES = {
-    "loadSession": True,
-    "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-    "mcpCapabilities": {"http": True, "sse": True},
-    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+_INTRODUCTION = {
+    "protocolVersion": VERSION,
+    "agentInfo": {"name": "agentd", "version": __version__},
+    "authMethods": [],
+    "agentCapabilities": {
+        "loadSession": True,
+        "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
+        "mcpCapabilities": {"http": True, "sse": True},
+        "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+    },
 }
 
 
@@ -55,7 +57,7 @@ class _Agent:
         self._open_chat = open_chat
         self._chats = chats
         self._capabilities = params.Capabilities()
-        peer.methods = {
+        peer.methods |= {
             "initialize": self._initialize,
             "session/new": self._new,
             "session/load": partial(self._load, replay=True),
@@ -68,36 +70,28 @@ class _Agent:
             "session/set_config_option": self._set_option,
         }
 
-    async def _initialize(self, given: Any, respond: Respond) -> None:
+    async def _initialize(self, given: Any) -> Json:
         self._capabilities = convert(given, params.Initialize).client_capabilities
-        about = {"name": "agentd", "version": __version__}
-        respond(
-            {
-                "protocolVersion": VERSION,
-                "agentInfo": about,
-                "authMethods": [],
-                "agentCapabilities": _ABILITIES,
-            }
+        return _INTRODUCTION
+
+    async def _new(self, given: Any) -> Json:
+        thread: Thread = await self._chats.start(
+            self._serve, self._launch_for(convert(given, params.Opening))
         )
+        return {"sessionId": thread.chat.context.session.id} | thread.begin()
 
-    async def _new(self, given: Any, respond: Respond) -> None:
-        thread = await self._chats.start(self._serve, self._launch_for(convert(given, params.Opening)))
-        respond({"sessionId": thread.chat.context.session.id} | thread.describe())
-        thread.begin()
-
-    async def _load(self, given: Any, respond: Respond, *, replay: bool) -> None:
+    async def _load(self, given: Any, *, replay: bool) -> Json:
         opening, session = convert(given, params.Opening), convert(given, params.About).session_id
-        if not (thread := self.threads.get(session)):
+        if session not in self.threads:
             if all(stored.id != session for stored in _store(opening.cwd).scan()):
                 raise RpcError(NOT_FOUND, f"There is no session {session[:80]!r} in {opening.cwd}.")
-            launch = replace(self._launch_for(opening), resume=session)
-            thread = await self._chats.start(self._serve, launch)
+            await self._chats.start(self._serve, replace(self._launch_for(opening), resume=session))
+        thread = self.threads[session]
         if replay:
             thread.replay()
-        respond(thread.describe())
-        thread.begin()
+        return thread.begin()
 
-    async def _list(self, given: Any, respond: Respond) -> None:
+    async def _list(self, given: Any) -> Json:
         listing = convert(given, params.Listing)
         cwd = listing.cwd or str(find_project(self._launch.cwd).cwd)
         start = int(listing.cursor or 0)
@@ -111,30 +105,30 @@ class _Agent:
             }
             for stored in found[start : start + PAGE]
         ]
-        respond({"sessions": sessions} | ({"nextCursor": str(start + PAGE)} if found[start + PAGE :] else {}))
+        return {"sessions": sessions} | ({"nextCursor": str(start + PAGE)} if found[start + PAGE :] else {})
 
-    async def _close(self, given: Any, respond: Respond) -> None:
+    async def _close(self, given: Any) -> Json:
         thread = self._thread(given)
         thread.cancel()
         thread.chat.stop()
         await thread.closed.wait()
-        respond({})
+        return {}
 
-    async def _prompt(self, given: Any, respond: Respond) -> None:
-        respond(await self._thread(given).prompt(convert(given, params.Prompt).message()))
+    async def _prompt(self, given: Any) -> Json:
+        return await self._thread(given).prompt(convert(given, params.Prompt).message())
 
-    async def _cancel(self, given: Any, respond: Respond) -> None:
+    async def _cancel(self, given: Any) -> Json:
         self._thread(given).cancel()
-        respond({})
+        return {}
 
-    async def _set_mode(self, given: Any, respond: Respond) -> None:
+    async def _set_mode(self, given: Any) -> Json:
         await self._thread(given).set_option("mode", convert(given, params.SetMode).mode_id)
-        respond({})
+        return {}
 
-    async def _set_option(self, given: Any, respond: Respond) -> None:
+    async def _set_option(self, given: Any) -> Json:
         thread, change = self._thread(given), convert(given, params.SetOption)
         await thread.set_option(change.config_id, change.value)
-        respond({"configOptions": thread.describe()["configOptions"]})
+        return {"configOptions": thread.config_options()}
 
     def _thread(self, given: Any) -> Thread:
         session = convert(given, params.About).session_id
@@ -152,7 +146,7 @@ class _Agent:
         async with self._open_chat(launch) as chat:
             session = launch.resume or chat.context.session.id
             editor = Editor(self._peer, self._capabilities, session, Path(launch.cwd or "."))
-            thread = self.threads[session] = Thread(chat, editor, self._peer.outbox)
+            thread = Thread(chat, editor, self._peer.outbox)
             chat.context.events.subscribe(thread)
             chat.context.feature(Basics).toolbox.files.editor = editor
             # The first prompt follows at once, and its author counts on the servers that the editor named.
@@ -163,8 +157,11 @@ class _Agent:
                 chat.receive(Hello("acp", VERSION, ("approve", "answer-questions")))
                 task_status.started(thread)
 
-            await chat.serve(feed)
-            del self.threads[session]
+            self.threads[session] = thread
+            try:
+                await chat.serve(feed)
+            finally:
+                del self.threads[session]
         thread.closed.set()
 
 
@@ -175,41 +172,30 @@ def _store(cwd: str) -> Store:
 async def serve_acp(launch: Launch, open_chat: OpenChat, stdout: int) -> int:
     """Serves until the editor leaves or a signal comes. Every chat is then stopped and saved."""
     if launch.session or launch.resume or launch.continue_last:
-        raise UsageError("The editor chooses the session, so leave out --session, --resume and --continue.")
+        raise UsageError("The editor chooses the session, so leave out the flags that do, such as --session.")
     status: int = ExitStatus.DONE
-    attending = anyio.CancelScope()
-    peer = Peer(Outbox(stdout, on_gone=attending.cancel))
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    reading, flushing = anyio.CancelScope(), anyio.CancelScope()
+    peer = Peer(Outbox(stdout, on_gone=reading.cancel))
 
-        async def obey_signals() -> None:
-            nonlocal status
-            status = 128 + await anext(signals)
-            attending.cancel()
+    def on_signal(number: int) -> None:
+        nonlocal status
+        status = status or 128 + number
+        reading.cancel()
 
-        async with anyio.create_task_group() as background:
-            background.start_soon(peer.outbox.pump)
-            background.start_soon(obey_signals)
-            async with anyio.create_task_group() as chats:
-                agent = _Agent(peer, launch, open_chat, chats)
-                async with anyio.create_task_group() as calls:
-                    with attending:
-                        await _read_calls(peer, calls)
-                    # The calls that came last still get their answers, and a prompt's is `cancelled`.
-                    calls.cancel_scope.deadline = anyio.current_time() + FLUSH_SECONDS
-                    await checkpoint()
-                    for thread in agent.threads.values():
-                        thread.cancel()
+    async with catching_signals(on_signal), pumping([peer.outbox], flushing):
+        async with anyio.create_task_group() as chats:
+            agent = _Agent(peer, launch, open_chat, chats)
+            async with anyio.create_task_group() as calls:
+                with reading:
+                    async for line in read_lines(0):
+                        await peer.outbox.below(UNREAD_BYTES)
+                        peer.receive(line, calls)
+                # The calls that came last still get their answers, and a prompt's is `cancelled`.
+                calls.cancel_scope.deadline = anyio.current_time() + FLUSH_SECONDS
+                await checkpoint()
                 for thread in agent.threads.values():
-                    thread.chat.stop()
-            with anyio.move_on_after(FLUSH_SECONDS):
-                await peer.outbox.below(0)
-            background.cancel_scope.cancel()
+                    thread.cancel()
+            for thread in agent.threads.values():
+                thread.chat.stop()
+        flushing.deadline = anyio.current_time() + FLUSH_SECONDS
     return status
-
-
-async def _read_calls(peer: Peer, calls: TaskGroup) -> None:
-    splitter, data = LineSplitter(), b"start"
-    while data:
-        await peer.outbox.below(16 * BULK_BYTES)
-        for line in splitter.feed(data := await read_some(0)):
-            peer.receive(line, calls)

@@ -44,7 +44,7 @@ class Editor:
             for decision, (kind, label) in _DECISIONS.items()
             if approval.pattern or kind != "allow_always"
         }
-        picked = await self._pick(call, dict(offered.items()))
+        picked = await self._pick(call, offered)
         return Answer(approval.id, next((decision for decision in offered if decision == picked), "no"))
 
     def can_ask(self, choice: Choice) -> bool:

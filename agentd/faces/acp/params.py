@@ -115,7 +115,7 @@ class Prompt(_Params, frozen=True):
 
 
 def _place(uri: str) -> str:
-    if not uri.startswith("file://"):
+    if not uri.startswith(("file:///", "file://localhost/")):
         return uri
     parts = urlsplit(uri)
     return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")

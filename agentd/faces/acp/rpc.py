@@ -22,17 +22,21 @@ UNKNOWN_METHOD = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 NOT_FOUND = -32002
+CANCELLED = -32800
 
 Id = int | str | None
 Json = dict[str, Any]
-# Given the params, and a function that sends the result.
-Method = Callable[[Any, Callable[[Json], None]], Awaitable[None]]
+Method = Callable[[Any], Awaitable[Json]]
 
 
 class RpcError(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class _Cancellation(Struct, rename="camel"):
+    request_id: Id
 
 
 class _Message(Struct):
@@ -48,9 +52,10 @@ class Peer:
 
     def __init__(self, outbox: Outbox) -> None:
         self.outbox = outbox
-        self.methods: dict[str, Method] = {}
+        self.methods: dict[str, Method] = {"$/cancel_request": self._cancel}
         self._ids = count(1)
         self._waiting: dict[Id | UnsetType, Callable[[_Message], None]] = {}
+        self._running: dict[Id | UnsetType, anyio.CancelScope] = {}
 
     def notify(self, method: str, params: Json) -> None:
         self._send(method=method, params=params)
@@ -91,24 +96,34 @@ class Peer:
             settle(message)
 
     async def _call(self, method: str, message: _Message) -> None:
-        def answer(**fields: Any) -> None:
-            if message.id is not UNSET:
-                self._send(id=message.id, **fields)
-                message.id = UNSET
-
+        answer: Json = {"error": {"code": CANCELLED, "message": "The request was cancelled."}}
         try:
-            if method not in self.methods:
-                raise RpcError(UNKNOWN_METHOD, f"There is no method {method[:80]}.")
-            await self.methods[method](message.params or {}, lambda result: answer(result=result))
-        except RpcError as error:
-            answer(error={"code": error.code, "message": str(error)})
-        except msgspec.ValidationError as error:
-            answer(error={"code": INVALID_PARAMS, "message": str(error)})
+            with anyio.CancelScope() as self._running[message.id]:
+                if method not in self.methods:
+                    raise RpcError(UNKNOWN_METHOD, f"There is no method {method[:80]}.")
+                answer = {"result": await self.methods[method](message.params or {})}
         except Exception as error:
-            secrets = Secrets()
-            failure = explain(error, secrets)
-            code = INVALID_PARAMS if isinstance(failure, UsageError) else INTERNAL_ERROR
-            answer(error={"code": code, "message": secrets.mask(str(failure))})
+            answer = {"error": _described(error)}
+        finally:
+            self._running.pop(message.id, None)
+            if message.id is not UNSET:
+                self._send(id=message.id, **answer)
+
+    async def _cancel(self, given: Any) -> Json:
+        if running := self._running.get(msgspec.convert(given, _Cancellation).request_id):
+            running.cancel()
+        return {}
 
     def _send(self, **fields: Any) -> None:
         self.outbox.write(encode_line({"jsonrpc": "2.0", **fields}))
+
+
+def _described(error: Exception) -> Json:
+    if isinstance(error, RpcError):
+        return {"code": error.code, "message": str(error)}
+    if isinstance(error, msgspec.ValidationError):
+        return {"code": INVALID_PARAMS, "message": str(error)}
+    secrets = Secrets()
+    failure = explain(error, secrets)
+    code = INVALID_PARAMS if isinstance(failure, UsageError) else INTERNAL_ERROR
+    return {"code": code, "message": secrets.mask(str(failure))}

@@ -79,21 +79,15 @@ class Thread:
         for update in self._updates.history(said):
             self._editor.update(update)
 
-    def describe(self) -> Json:
-        return {
-            "modes": options.modes(self._context),
-            "configOptions": options.config_options(self._context, self._models),
-        }
-
-    def begin(self) -> None:
-        """Call once the editor has been given `describe`."""
-        held, self._held = self._held or [], None
-        for update in held:
-            self._update(update)
+    def begin(self) -> Json:
+        """The editor's menus. Updates flow from the next await on, so send this before one."""
         self._published = self._state()
         del self._published["available_commands_update"]
-        self._publish()
-        self._context.spawn(self._list_models)
+        self._context.spawn(self._release_updates)
+        return {"modes": options.modes(self._context), "configOptions": self.config_options()}
+
+    def config_options(self) -> list[Json]:
+        return options.config_options(self._context, self._models)
 
     async def set_option(self, option: str, value: str) -> None:
         await options.set_option(self._context, option, value)
@@ -103,11 +97,7 @@ class Thread:
         self._cancels += 1
         if self._prompt:
             self._prompt.cancelled = True
-            self.chat.receive(Interrupt())
-            for question in self._context.questions.waiting:
-                if isinstance(question, Choice):
-                    self.chat.receive(Choose(question.id))
-            self._changed.set()
+            self._interrupt()
 
     async def prompt(self, message: Message) -> Json:
         """Returns when all that the message set going has ended. Another prompt waits for this one."""
@@ -121,15 +111,35 @@ class Thread:
                 for question in self._context.questions.waiting:
                     self._ask(question)
                 await self._until_idle()
+                before = self._context.session.leaf
                 if not prompt.cancelled:
                     self.chat.receive(replace(line, ref="prompt"))
                     await self._until_idle(prompt)
+            except anyio.get_cancelled_exc_class():
+                self._interrupt()
+                raise
             finally:
                 self._prompt = None
         self._publish()
-        return self._outcome(prompt)
+        answer = self._outcome(prompt)
+        if answer["stopReason"] == "refusal":
+            # In ACP this reason tells the editor that the model will not see the prompt again.
+            self._context.session.move(before)
+            self._context.events.notice("That prompt was left out of the conversation. /tree still has it.")
+        return answer
 
-    async def _list_models(self) -> None:
+    def _interrupt(self) -> None:
+        self.chat.receive(Interrupt())
+        for question in self._context.questions.waiting:
+            if isinstance(question, Choice):
+                self.chat.receive(Choose(question.id))
+        self._changed.set()
+
+    async def _release_updates(self) -> None:
+        held, self._held = self._held or [], None
+        for update in held:
+            self._update(update)
+        self._publish()
         self._models = await options.listed_models(self._context)
         self._publish()
 
@@ -173,10 +183,8 @@ class Thread:
             case "stopped":
                 return "cancelled"
             case "limit":
-                tokens, most = (
-                    (end.input_tokens or 0) + (end.output_tokens or 0),
-                    self._context.settings.max_tokens,
-                )
+                tokens = (end.input_tokens or 0) + (end.output_tokens or 0)
+                most = self._context.settings.max_tokens
                 return "max_tokens" if stop == "length" or (most and tokens >= most) else "max_turn_requests"
             case "error" if stop == "refusal":
                 return "refusal"
@@ -206,7 +214,7 @@ class Thread:
         context = self._context
         return {
             "current_mode_update": {"currentModeId": context.gate.mode},
-            "config_option_update": {"configOptions": options.config_options(context, self._models)},
+            "config_option_update": {"configOptions": self.config_options()},
             "available_commands_update": {"availableCommands": options.commands(context)},
             "session_info_update": {"title": context.session.name or context.session.title or None},
         }
