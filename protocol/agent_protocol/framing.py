@@ -114,19 +114,22 @@ class LineSplitter:
 
     def feed(self, data: bytes) -> list[bytes | BadLine]:
         """The lines that `data` completes. Empty `data` is the end of input, which ends a last line."""
+        *ended, unended = (data or b"\n").split(b"\n")
         lines: list[bytes | BadLine] = []
-        for index, piece in enumerate((data or b"\n").split(b"\n")):
-            if index:
-                if line := bytes(self._pending).removeprefix(codecs.BOM_UTF8).strip():
-                    lines.append(line)
-                self._pending.clear()
-                self._skipping = False
-            if self._skipping:
-                continue
-            if len(self._pending) + len(piece) > self._limit:
-                lines.append(BadLine("too_large", f"the line is longer than {self._limit:,} bytes"))
-                self._pending.clear()
-                self._skipping = True
-            else:
-                self._pending += piece
+        for line in ended:
+            if self._pending or self._skipping or len(line) > self._limit:
+                lines += self._hold(line)
+                line, self._pending, self._skipping = bytes(self._pending), bytearray(), False
+            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+                lines.append(line)
+        lines += self._hold(unended)
         return lines
+
+    def _hold(self, piece: bytes) -> list[BadLine]:
+        if self._skipping:
+            return []
+        if len(self._pending) + len(piece) > self._limit:
+            self._pending, self._skipping = bytearray(), True
+            return [BadLine("too_large", f"the line is longer than {self._limit:,} bytes")]
+        self._pending += piece
+        return []
