@@ -52,7 +52,7 @@ class _Parser(argparse.ArgumentParser):
 
 def main() -> int:
     # Starting creates many objects and little garbage, so collecting at the usual rate only delays it.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     _mend_streams()
     try:
         name, words = _split_subcommand(sys.argv[1:])
