@@ -5,6 +5,7 @@ The first inputs are the project's own fixtures. Further arguments go to libFuzz
 
 import asyncio
 import json
+import random
 import re
 import sys
 import tempfile
@@ -23,6 +24,7 @@ with atheris.instrument_imports(include=["agentd", "agent_frontend", "agent_prot
     from agentd.errors import UserError
     from agentd.providers.chat_completions import ChatCompletions
     from agentd.providers.draft import Draft
+    from agentd.providers.failures import Failure
     from agentd.providers.messages import Messages
     from agentd.providers.responses import Responses
     from agentd.providers.sse import EventParser
@@ -61,7 +63,7 @@ def sse(data):
     """The errors that are let pass are those that the provider turns into a retry."""
     for dialect in (ChatCompletions, Responses, Messages):
         reader = dialect.reader(Draft(set()))
-        with suppress(ValueError, AttributeError, LookupError, TypeError, RecursionError):
+        with suppress(Failure, ValueError, AttributeError, LookupError, TypeError, RecursionError):
             for event in EventParser().feed(data + b"\n"):
                 reader.read(event)
         for part in (reader.draft.take_deltas(), [made.whole() for made in reader.draft.calls]):
@@ -125,12 +127,60 @@ SEEDS = {
 }
 
 
+ODD_VALUES = (
+    '[null, true, 0, -1, 1.5, 1e308, 99999999999999999999, "", "\\ud83d", "\\u001b[2J", [], [[]], {}]'
+)
+
+
+def slots(value):
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(inner, dict | list):
+            yield from slots(inner)
+
+
+def json_mutator(words):
+    """Changed bytes seldom leave JSON valid, so most changes are to one value, or one key, of a line."""
+
+    def mutate(data, max_size, seed):
+        chance, lines = random.Random(seed), data.split(b"\n")
+        at = chance.randrange(len(lines))
+        lead, brace, rest = lines[at].partition(b"{")
+        with suppress(ValueError, IndexError, RecursionError):
+            document = json.loads(brace + rest)
+            holder, key = chance.choice(list(slots(document)))
+            word, old = chance.choice(words), holder[key]
+            new = chance.choice([*json.loads(ODD_VALUES), *[word, {word: old}, [old]] * 3])
+            if isinstance(holder, dict) and chance.random() < 0.4:
+                holder[word] = holder.pop(key) if chance.random() < 0.5 else new
+            else:
+                holder[key] = new
+            lines[at : at + chance.randrange(2)] = [lead + json.dumps(document).encode()]
+            if chance.random() < 0.8:
+                return b"\n".join(lines)[:max_size]
+        return atheris.Mutate(data, max_size)
+
+    return mutate
+
+
+def words_in(folder):
+    text = "".join(path.read_text() for path in sorted((ROOT / folder).glob("*.py")))
+    return sorted(set(re.findall(r'"([A-Za-z_.]{2,50})"', text)))
+
+
+JSON_SOURCES = {wire: "protocol/agent_protocol", sse: "agentd/providers", session: "agentd/session"}
+
+
 def main():
     target = next(target for target in SEEDS if target.__name__ == sys.argv[1])
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(SEEDS[target]()):
             Path(corpus, str(number)).write_text(seed)
-        atheris.Setup([sys.argv[0], corpus, "-timeout=20", *sys.argv[2:]], target)
+        options = {}
+        if target in JSON_SOURCES:
+            options["custom_mutator"] = json_mutator(words_in(JSON_SOURCES[target]))
+        flags = ["-timeout=20", "-max_len=8192", "-len_control=0"] if options else ["-timeout=20"]
+        atheris.Setup([sys.argv[0], corpus, *flags, *sys.argv[2:]], target, **options)
         atheris.Fuzz()
 
 
