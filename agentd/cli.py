@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import importlib
 import io
 import os
 import sys
@@ -10,24 +9,7 @@ from typing import NoReturn
 
 from agentd import __version__
 from agentd.errors import ExitStatus, UsageError, suggestion
-
-SUBCOMMANDS = {
-    "chat": "talk to the agent (the default)",
-    "run": "do one task, then exit",
-    "demo": "watch a scripted model fix a test; needs no key or network",
-    "login": "check and store an API key",
-    "logout": "remove a stored API key",
-    "doctor": "check the set-up, and say how to mend it",
-    "acp": "serve an editor, in the Agent Client Protocol",
-    "serve": "keep a chat running, for clients that come and go",
-    "attach": "join a chat that is being served",
-    "replay": "play a saved stream of --json lines",
-    "schema": "print the protocol's JSON Schema",
-    "codegen": "list, show or delete learned detectors",
-    "config": "show each setting and where it came from",
-    "audit": "list or verify the record of calls and decisions",
-    "completion": "print a shell's completion script",
-}
+from agentd.subcommands import SUBCOMMANDS, load
 
 _EXAMPLES = """\
 examples:
@@ -53,15 +35,13 @@ class _Parser(argparse.ArgumentParser):
 def main() -> int:
     # Starting creates many objects and little garbage, so collecting at the usual rate only delays it.
     gc.set_threshold(200_000)
-    _mend_streams()
+    _prepare_streams()
     try:
         name, words = _split_subcommand(sys.argv[1:])
-        arguments = parser_for(name).parse_args(
-            words, argparse.Namespace(words=words, subcommands=SUBCOMMANDS)
-        )
+        arguments = parser_for(name).parse_args(words, argparse.Namespace(words=words))
         if getattr(arguments, "opening", None) == {"resume": "list"}:
             name = "listing"
-        status: int = importlib.import_module(f"agentd.subcommands.{name}").main(arguments)
+        status: int = load(name).main(arguments)
         if sys.stdout:
             sys.stdout.flush()
         return status
@@ -82,7 +62,7 @@ def main() -> int:
         return failure.status
 
 
-def _mend_streams() -> None:
+def _prepare_streams() -> None:
     # The next file to be opened would take a closed stream's number, and be read or written as that stream.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
@@ -93,7 +73,7 @@ def _mend_streams() -> None:
 
 def parser_for(name: str) -> argparse.ArgumentParser:
     parser = _Parser(prog=f"agent {name}", description=SUBCOMMANDS[name], allow_abbrev=False)
-    importlib.import_module(f"agentd.subcommands.{name}").configure(parser)
+    load(name).configure(parser)
     return parser
 
 
@@ -103,8 +83,6 @@ def _split_subcommand(words: list[str]) -> tuple[str, list[str]]:
         return "chat", []
     if words[0] in SUBCOMMANDS:
         return words[0], words[1:]
-    from agentd.subcommands import chat
-
     listing = "\n".join(f"  {name:<11} {summary}" for name, summary in SUBCOMMANDS.items())
     parser = _Parser(
         prog="agent",
@@ -116,7 +94,7 @@ def _split_subcommand(words: list[str]) -> tuple[str, list[str]]:
     )
     parser.add_argument("--version", action="version", version=f"agentd {__version__}")
     parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    chat.configure(parser)
+    load("chat").configure(parser)
     if not (rest := parser.parse_args(words).rest):
         return "chat", words
     if rest[0] not in SUBCOMMANDS:

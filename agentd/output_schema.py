@@ -1,7 +1,6 @@
-"""A JSON Schema from the user, and the verdict on a reply."""
+"""A JSON Schema from the user, and what is wrong with a reply. Slow to import."""
 
 import json
-import re
 from itertools import islice
 from typing import Any
 
@@ -14,27 +13,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
 
 from agentd.errors import UsageError
-from agentd.events import Details
 
 MAX_SCHEMA_BYTES = 1024 * 1024
 _PROBLEMS_SHOWN = 5
-
-
-class Accepted(Details, frozen=True):
-    """The turn's last reply fits `--output-schema`, and `value` is that JSON."""
-
-    kind = "output.accepted"
-    value: Any
-
-
-class Rejected(Details, frozen=True):
-    """A reply does not fit `--output-schema`."""
-
-    kind = "output.rejected"
-    problems: tuple[str, ...]
-
-    def render(self) -> str:
-        return f"The reply does not fit the output schema: {'; '.join(self.problems)}"
 
 
 class OutputSchema:
@@ -67,25 +48,17 @@ class OutputSchema:
         # With the default registry, a $ref would be fetched from the network.
         self._validator = dialect(schema, registry=Registry())
 
-    def judge(self, reply: str) -> tuple[str, Accepted | Rejected]:
-        """Also returns the JSON without the code fence that models like to put around it."""
-        text = reply.strip()
-        if text.startswith("```") and text.endswith("```"):
-            text = text.partition("\n")[2][:-3].strip()
+    def problems(self, reply: str) -> tuple[str, ...]:
         try:
-            value = msgspec.json.decode(text)
-            errors = list(islice(self._validator.iter_errors(value), _PROBLEMS_SHOWN))
+            errors = list(islice(self._validator.iter_errors(msgspec.json.decode(reply)), _PROBLEMS_SHOWN))
         except Unresolvable as error:
-            return text, Rejected((f"the schema's reference {error.ref!r} leads to nothing",))
+            return (f"the schema's reference {error.ref!r} leads to nothing",)
         except RecursionError:
-            return text, Rejected(("it, or the schema, is nested too deeply",))
+            return ("it, or the schema, is nested too deeply",)
         except ValueError as error:
-            return text, Rejected((f"it is not JSON ({error})",))
-        if errors:
-            causes = (best_match([error]) for error in errors)
-            return text, Rejected(tuple(f"{cause.json_path}: {cause.message[:300]}" for cause in causes))
-        # Raw, these controls would be spelled out on the way to stdout, which changes the value.
-        return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", text), Accepted(value)
+            return (f"it is not JSON ({error})",)
+        causes = (best_match([error]) for error in errors)
+        return tuple(f"{cause.json_path}: {cause.message[:300]}" for cause in causes)
 
 
 def _follow_references(schema: Resource[Any], resolver: Any) -> None:

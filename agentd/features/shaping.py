@@ -1,11 +1,14 @@
 """`--output-schema`: every turn ends in JSON that fits the schema, or fails."""
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from agentd.context import Lane, Turn
 from agentd.conversation import Reply, UserMessage
 from agentd.errors import UserError
-from agentd.events import Responded
+from agentd.events import Details, Responded
 from agentd.feature import Feature
 from agentd.turn import remind, run_lane
 
@@ -13,6 +16,23 @@ if TYPE_CHECKING:
     from agentd.output_schema import OutputSchema
 
 CORRECTIONS = 2
+
+
+class Accepted(Details, frozen=True):
+    """The turn's last reply fits `--output-schema`, and `value` is that JSON."""
+
+    kind = "output.accepted"
+    value: Any
+
+
+class Rejected(Details, frozen=True):
+    """A reply does not fit `--output-schema`."""
+
+    kind = "output.rejected"
+    problems: tuple[str, ...]
+
+    def render(self) -> str:
+        return f"The reply does not fit the output schema: {'; '.join(self.problems)}"
 
 
 class Shaping(Feature):
@@ -37,8 +57,6 @@ class Shaping(Feature):
     async def take_turn(self, turn: Turn) -> bool:
         if not (schema := self._schema):
             return False
-        from agentd.output_schema import Accepted, Rejected
-
         context = self.context
         for feature in context.features[context.features.index(self) + 1 :]:
             if await feature.take_turn(turn):
@@ -47,13 +65,16 @@ class Shaping(Feature):
             await run_lane(context, context.lane)
         for left in range(CORRECTIONS, -1, -1):
             last = self._judged = context.session.messages()[-1]
-            written = last.text if isinstance(last, Reply) else ""
-            bare, verdict = schema.judge(written)
-            if isinstance(verdict, Accepted) and bare != written.strip():
-                context.events.emit(Responded(bare))
-            context.events.emit(verdict)
-            if not isinstance(verdict, Rejected):
+            written = last.text.strip() if isinstance(last, Reply) else ""
+            bare = _without_fence(written)
+            if not (problems := schema.problems(bare)):
+                # Raw, these controls would be spelled out on the way to stdout, which changes the value.
+                bare = re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", bare)
+                if bare != written:
+                    context.events.emit(Responded(bare))
+                context.events.emit(Accepted(msgspec.json.decode(bare)))
                 return True
+            context.events.emit(verdict := Rejected(problems))
             if left:
                 remind(context.lane, f"{verdict.render()}\nReply again, with only the JSON.")
                 await run_lane(context, context.lane)
@@ -63,7 +84,12 @@ class Shaping(Feature):
         """Without a verdict, a reply that was cut short would be printed as the result."""
         last = next(reversed(self.context.session.messages()), None) if self._schema else None
         if isinstance(last, Reply) and last is not self._judged:
-            from agentd.output_schema import Rejected
-
             self._judged = last
             self.context.events.emit(Rejected(("the turn ended before it was complete",)))
+
+
+def _without_fence(reply: str) -> str:
+    """Models like to put a code fence around JSON."""
+    return (
+        reply.partition("\n")[2][:-3].strip() if reply.startswith("```") and reply.endswith("```") else reply
+    )

@@ -10,10 +10,10 @@ from contextlib import suppress
 from agent_protocol.daemon_lines import Exit
 from agent_protocol.framing import decode_daemon_line
 from agent_protocol.terminal import harmless
-from agentd import live
+from agentd import PYTHON, live
 from agentd.errors import ExitStatus, UsageError, UserError
 from agentd.project import find_project
-from agentd.subcommands.chat import PYTHON, start_front_end
+from agentd.subcommands.chat import start_front_end
 
 
 def configure(parser: ArgumentParser) -> None:

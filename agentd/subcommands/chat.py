@@ -5,14 +5,12 @@ import sys
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, NoReturn
 
+from agentd import PYTHON
 from agentd.errors import UsageError
 from agentd.subcommands.flags import add_shared_flags, launch_from
 
 if TYPE_CHECKING:
     from agentd.launch import Launch
-
-# Without -P and -E, a project's own json.py would run inside the child.
-PYTHON = (sys.executable, "-P", "-E", "-m")
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """`agent completion SHELL`: a completion script, made from the same parsers that read the arguments."""
 
-import importlib
 from argparse import Action, ArgumentParser, Namespace
 from typing import get_args
 
@@ -8,7 +7,7 @@ import shtab
 
 from agentd import settings
 from agentd.providers.presets import presets
-from agentd.subcommands import chat
+from agentd.subcommands import SUBCOMMANDS, load
 
 _USAGE = """\
   bash   agent completion bash > ~/.local/share/bash-completion/completions/agent
@@ -24,12 +23,10 @@ def configure(parser: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     root = ArgumentParser(prog="agent")
     root.add_argument("--version", action="version", help="show the version")
-    chat.configure(root)
+    load("chat").configure(root)
     commands = root.add_subparsers()
-    for name, summary in arguments.subcommands.items():
-        importlib.import_module(f"agentd.subcommands.{name}").configure(
-            commands.add_parser(name, help=summary)
-        )
+    for name, summary in SUBCOMMANDS.items():
+        load(name).configure(commands.add_parser(name, help=summary))
     for parser in (root, *commands.choices.values()):
         for action in parser._actions:
             _add_values(action, arguments.shell)

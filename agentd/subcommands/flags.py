@@ -1,7 +1,8 @@
 """The flags shared by every subcommand that starts a chat. Light, as the front end starts through it."""
 
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agentd.launch import Launch
@@ -29,37 +30,26 @@ def add_shared_flags(parser: ArgumentParser) -> None:
     add("--multi-agent", action="store_const", const=True, help="plan, do and check in separate roles")
     add("--trust", action="store_true", help="obey the project's own settings, hooks and servers")
 
-    # These share one destination, so the last one given wins.
     add = parser.add_argument_group("session").add_argument
-    add(
-        "--session",
-        dest="opening",
-        metavar="NAME",
-        type=lambda name: {"session": name},
-        help="continue or create",
-    )
-    add(
+    # These share one destination, so the last one given wins. Its value is fields of Launch.
+    opening = partial(add, dest="opening")
+    saved = "INDEX|NAME|PATH"
+    opening("--session", metavar="NAME", type=lambda name: {"session": name}, help="continue or create")
+    opening(
         "--resume",
-        dest="opening",
-        metavar="INDEX|NAME|PATH|list",
+        metavar=f"{saved}|list",
         type=lambda name: {"resume": name},
         help="continue a saved session",
     )
-    add(
+    opening(
         "--fork",
-        dest="opening",
-        metavar="INDEX|NAME|PATH",
+        metavar=saved,
         type=lambda name: {"resume": name, "fork": True},
         help="go on in a copy of a saved session",
     )
-    add(
-        "--continue",
-        dest="opening",
-        action="store_const",
-        const={"continue_last": True},
-        help="continue the project's last session",
-    )
-    add("--new", dest="opening", action="store_const", const={}, help="start a fresh session")
+    switch = partial(opening, action="store_const")
+    switch("--continue", const={"continue_last": True}, help="continue the project's last session")
+    switch("--new", const={}, help="start a fresh session")
     add("--ephemeral", action="store_true", help="save no session")
     add("--cwd", metavar="DIR", help="work in DIR")
     add("--output-schema", metavar="FILE", help="end each turn in JSON that fits this JSON Schema, or fail")
@@ -67,7 +57,7 @@ def add_shared_flags(parser: ArgumentParser) -> None:
     add("--debug", action="store_true", help="write a debug log in the state folder")
 
 
-def launch_from(arguments: Namespace, **more: Any) -> "Launch":
+def launch_from(arguments: Namespace) -> "Launch":
     from agentd.launch import Launch
 
     given = {name: value for name, value in vars(arguments).items() if value is not None}
@@ -83,5 +73,4 @@ def launch_from(arguments: Namespace, **more: Any) -> "Launch":
         record=arguments.record,
         ephemeral=arguments.ephemeral,
         **(arguments.opening or {}),
-        **more,
     )

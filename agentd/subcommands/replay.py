@@ -4,8 +4,9 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
+from agentd import PYTHON
 from agentd.errors import UsageError
-from agentd.subcommands.chat import PYTHON, start_front_end
+from agentd.subcommands.chat import start_front_end
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,6 +30,6 @@ def main(arguments: Namespace) -> int:
     lines = read_stream(arguments.file)
     if arguments.json:
         return anyio.run(play, lines, arguments.speed)
-    if os.isatty(0) and os.isatty(1):
+    if os.isatty(0) and os.isatty(1) and os.environ.get("TERM") != "dumb":
         start_front_end([*PYTHON, "agentd", "replay", "--json", *arguments.words])
     return anyio.run(play_as_text, lines, sys.stdout.fileno())

@@ -2,10 +2,11 @@
 
 import json
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.daemon import Agent
+from tests.support.daemon import AGENT, Agent
 from tests.support.mock_model import NO_WAIT, MockModel, call, calls, error, hold, say
 
 ROOT = Path(__file__).parents[2]
@@ -151,23 +152,28 @@ def breaks(old, new):
 
 
 def main():
-    TRANSCRIPTS.mkdir(parents=True, exist_ok=True)
+    """Writes nothing unless all of it is an addition."""
     for name in [name for name in os.environ if name.startswith(("AGENT_", "XDG_"))]:
         del os.environ[name]
+    os.environ["AGENT_DISCOVERY_ENABLED"] = "false"
+    os.environ["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"
+    fresh, lost = {}, []
     for scene in SCENES:
         with tempfile.TemporaryDirectory() as folder, MockModel() as mock:
             os.environ["HOME"] = home = os.path.realpath(folder)
             (project := Path(home, "project")).mkdir()
-            agent = Agent(project, mock)
-            lines = promised(play(scene, agent, mock))
-            text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
-            text = text.replace(home, "/home/user").replace(mock.url.split("/")[2], "127.0.0.1:8080")
-            (TRANSCRIPTS / f"{scene.__name__}.jsonl").write_text(text)
-            schema = agent.cli("schema")
-            schema.check_returncode()
-    for found in breaks(json.loads(SCHEMA.read_text()), json.loads(schema.stdout)) if SCHEMA.exists() else ():
-        print(f"Not an addition: {found}")
-    SCHEMA.write_text(schema.stdout)
+            lines = promised(play(scene, Agent(project, mock), mock))
+            address = mock.url.split("/")[2]
+        path = TRANSCRIPTS / f"{scene.__name__}.jsonl"
+        if path.exists() and (line := missing_line(map(json.loads, path.read_text().splitlines()), lines)):
+            lost.append(f"{path.name} lacks {line}")
+        text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+        fresh[path] = text.replace(home, "/home/user").replace(address, "127.0.0.1:8080")
+    fresh[SCHEMA] = subprocess.check_output([AGENT, "schema"], text=True)
+    if lost := lost + breaks(json.loads(SCHEMA.read_text()), json.loads(fresh[SCHEMA])):
+        raise SystemExit("\n".join(f"Not an addition: {found}" for found in lost))
+    for path, text in fresh.items():
+        path.write_text(text)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import msgspec
 from agent_protocol.daemon_lines import Approval, DaemonLine, Delta, Event, Queue, Status, View
 from agentd.conversation import Message, Reply, ToolResult, UserMessage
 from agentd.faces.acp.rpc import Json
+from agentd.markup import fenced
 
 _KINDS = {
     "read_file": "read",
@@ -58,7 +59,7 @@ class Updates:
             case Queue():
                 # An editor's input box is not ours to fill.
                 for text in line.returned:
-                    yield self.said(f"Handed back, to edit and send again:\n\n{_fenced(text)}")
+                    yield self.said(f"Handed back, to edit and send again:\n\n{fenced(text)}")
             case Status(context_tokens=int(used), context_window=int(size)):
                 usage: Json = {"sessionUpdate": "usage_update", "used": used, "size": size}
                 if line.cost is not None:
@@ -199,10 +200,5 @@ def _text(text: str) -> Json:
 
 
 def _verbatim(text: str) -> Json:
-    return {"type": "content", "content": _text(_fenced(text))}
-
-
-def _fenced(text: str) -> str:
-    """Editors render content as Markdown, so it goes in a fence that nothing in it can close."""
-    fence = "`" * max(map(len, re.findall("`{2,}", text)), default=2) + "`"
-    return f"{fence}\n{text.rstrip()}\n{fence}"
+    """Editors render content as Markdown, so it goes in a fence."""
+    return {"type": "content", "content": _text(fenced(text))}
