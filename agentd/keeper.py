@@ -15,9 +15,9 @@ import struct
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 GRACE_SECONDS = 0.5
+_MAX_DESCRIPTORS = 32
 # The daemon gets two: (pid or 0, errno), then (exit status, processes that were left behind).
 _REPORT = struct.Struct("ii")
 _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
@@ -40,8 +40,9 @@ def main() -> None:
         request, descriptors = received
         if not request:
             continue
+        wrapped, *arguments = marshal.loads(request)
         try:
-            tree = _Tree(_start(request, descriptors), signals, request["wrapped"])
+            tree = _Tree(_start(descriptors, *arguments), signals, wrapped)
         except OSError as error:
             _report(daemon, 0, error.errno or 0)
             continue
@@ -49,26 +50,23 @@ def main() -> None:
             for descriptor in descriptors:
                 os.close(descriptor)
         _report(daemon, tree.pid, 0)
-        while (
-            tree.status is None
-            and daemon.fileno() not in select.select([daemon.fileno(), signals], [], [])[0]
-        ):
+        while tree.status is None and daemon not in select.select([daemon, signals], [], [])[0]:
             os.read(signals, 4096)
             tree.reap()
         left = tree.end()
         _report(daemon, tree.status or 0, left)
 
 
-def _receive(daemon: socket.socket) -> tuple[dict[str, Any], list[int]] | None:
-    with suppress(OSError, EOFError):
-        header, descriptors, _, _ = socket.recv_fds(daemon, 4, 8)
+def _receive(daemon: socket.socket) -> tuple[bytes, list[int]] | None:
+    with suppress(OSError):
+        header, descriptors, _, _ = socket.recv_fds(daemon, 4, _MAX_DESCRIPTORS)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        if header:
-            body, size = b"", int.from_bytes(header)
-            while len(body) < size and (more := daemon.recv(size - len(body))):
-                body += more
-            return marshal.loads(body) if size else {}, descriptors
+        body, size = b"", int.from_bytes(header)
+        while len(body) < size and (more := daemon.recv(size - len(body))):
+            body += more
+        if header and len(body) == size:
+            return body, descriptors
     return None
 
 
@@ -77,10 +75,18 @@ def _report(daemon: socket.socket, first: int, second: int) -> None:
         daemon.sendall(_REPORT.pack(first, second))
 
 
-def _start(request: dict[str, Any], descriptors: list[int]) -> int:
-    program, argv, env = request["program"], request["argv"], request["env"]
-    streams, restraints = descriptors[:3], descriptors[3:]
-    os.chdir(request["cwd"])
+def _start(
+    descriptors: list[int],
+    program: bytes,
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    cwd: bytes,
+    seccomp: bytes,
+    inherited: int,
+) -> int:
+    # Descriptors arrive in rising order, each above its target, so no move overwrites one still to come.
+    streams, restraints = descriptors[:inherited], descriptors[inherited:]
+    os.chdir(cwd)
     if not restraints:
         moves = [(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)]
         return os.posix_spawn(
@@ -94,8 +100,8 @@ def _start(request: dict[str, Any], descriptors: list[int]) -> int:
             os.dup2(source, target)
         for number in _IGNORED_BY_PYTHON:
             signal.signal(number, signal.SIG_DFL)
-        if request["seccomp"]:
-            _confine(restraints[0], request["seccomp"])
+        if seccomp:
+            _confine(restraints[0], seccomp)
         else:
             for namespace in restraints:
                 _check(_libc.setns(namespace, 0))
@@ -143,21 +149,33 @@ class _Tree:
 
     def end(self) -> int:
         """TERM, then KILL. Returns how many processes had outlived the child."""
-        if sys.platform != "linux":
-            return self._end_group()
         finished, deadline = self.status is not None, time.monotonic() + GRACE_SECONDS
+        if sys.platform != "linux":
+            left = self._end_group(deadline)
+            return left if finished else 0
         found = []
         if not self._is_over():
             # Those started since the child are few to list. The KILL below misses none.
-            found = [pid for pid in _descendants(self.pid) if not (self._wrapped and pid == self.pid)]
-            _signal(found, signal.SIGTERM)
-        # With only its init so far, bubblewrap has no command that could tidy up.
-        while len(found) > self._wrapped and not self._is_over() and time.monotonic() < deadline:
+            if self._wrapped:
+                found = self._term_sandboxed(deadline)
+            else:
+                _signal(found := _descendants(os.getpid(), self.pid), signal.SIGTERM)
+        while found and not self._is_over() and time.monotonic() < deadline:
             self._pause()
         # What runs as another user, under sudo, cannot be killed and is not waited for.
-        while not self._is_over() and _signal(_descendants(), signal.SIGKILL):
+        while not self._is_over() and _signal(_descendants(os.getpid()), signal.SIGKILL):
             self._pause()
         return len(found) if finished else 0
+
+    def _term_sandboxed(self, deadline: float) -> list[int]:
+        """bubblewrap is held still meanwhile, or it would kill the rest as soon as the shell had died."""
+        _signal([self.pid], signal.SIGSTOP)
+        found = _descendants(self.pid, self.pid)[1:]  # The first is the sandbox's init.
+        _signal(found, signal.SIGTERM)
+        while _signal(found, 0) and time.monotonic() < deadline:
+            time.sleep(0.0005)
+        _signal([self.pid], signal.SIGCONT)
+        return found
 
     def _is_over(self) -> bool:
         remaining = self.reap()
@@ -167,14 +185,13 @@ class _Tree:
             return True
         return not remaining
 
-    def _end_group(self) -> int:
-        finished, deadline = self.status is not None, time.monotonic() + GRACE_SECONDS
+    def _end_group(self, deadline: float) -> int:
         found = _signal([-self.pid], signal.SIGTERM)
         while _signal([-self.pid], 0 if time.monotonic() < deadline else signal.SIGKILL):
             self._pause()
             self.reap()
         self.reap()
-        return int(found and finished)
+        return int(found)
 
     def _pause(self) -> None:
         if select.select([self._signals], [], [], 0.02)[0]:
@@ -190,12 +207,13 @@ def _signal(pids: list[int], number: int) -> bool:
     return reached
 
 
-def _descendants(first: int = 0) -> list[int]:
+def _descendants(root: int, first: int = 0) -> list[int]:
+    """Parents come before their children. Pids below `first` are passed over."""
     children: dict[int, list[int]] = {}
     for name in [name for name in os.listdir("/proc") if name.isdigit() and int(name) >= first]:
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
             children.setdefault(int(file.read(512).rpartition(b")")[2].split()[1]), []).append(int(name))
-    found = children.pop(os.getpid(), [])
+    found = children.pop(root, [])
     for pid in found:
         found += children.pop(pid, [])
     return found

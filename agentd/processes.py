@@ -1,8 +1,9 @@
 """Children that never outlive the daemon. Each runs under a keeper (keeper.py), with no terminal.
 
-When a child exits, or its `spawn` block is left, or the daemon dies, all that it started is ended too.
+When a child exits, or is closed, or the daemon dies, all that it started is ended too.
 """
 
+import asyncio
 import errno
 import marshal
 import os
@@ -12,8 +13,8 @@ import socket
 import struct
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -22,15 +23,20 @@ from anyio.lowlevel import checkpoint_if_cancelled
 from msgspec import Struct
 
 MAX_IDLE_KEEPERS = 2
+IDLE_SECONDS = 30.0
 _STOP_SECONDS = 5
 
 
 class Restraint(Struct, frozen=True):
-    """For sandboxes. `descriptors` are a Landlock ruleset if `seccomp` is given, else namespaces to enter."""
+    """For sandboxes. `descriptors` are a Landlock ruleset if `seccomp` is given, else namespaces to enter.
+
+    A `wrapped` child is bubblewrap. It inherits `files` as its descriptors 3, 4 and so on.
+    """
 
     descriptors: tuple[int, ...] = ()
     seccomp: bytes = b""
     wrapped: bool = False
+    files: tuple[int, ...] = ()
 
 
 class Finished(Struct, frozen=True):
@@ -118,10 +124,10 @@ class _Keeper:
                 start_new_session=True,
             )
 
-    def ask(self, request: dict[str, object], descriptors: Sequence[int]) -> None:
-        body = marshal.dumps(request)
-        socket.send_fds(self.socket, [len(body).to_bytes(4)], descriptors)
-        self.socket.sendall(body)
+    def ask(self, request: bytes, descriptors: Sequence[int]) -> None:
+        message = len(request).to_bytes(4) + request
+        if rest := message[socket.send_fds(self.socket, [message], descriptors) :]:
+            self.socket.sendall(rest)
 
     async def report(self) -> tuple[int, int] | None:
         """None if the keeper itself was killed."""
@@ -135,45 +141,91 @@ class _Keeper:
             self.socket.sendall(bytes(4))
 
     def close(self) -> None:
+        """It ends its child, and exits."""
+        _idle.pop(self, None)
         self.socket.close()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(0.1)
+        self._reap()
+
+    def _reap(self) -> None:
+        if self.process.poll() is None:
+            asyncio.get_running_loop().call_later(0.05, self._reap)
 
 
-_idle: list[_Keeper] = []
+_idle: dict[_Keeper, asyncio.TimerHandle] = {}
+
+
+def when_idle(end: Callable[[], None]) -> asyncio.TimerHandle:
+    """For a process that is kept only to make the next start quick. No task owns it, hence a timer."""
+    return asyncio.get_running_loop().call_later(IDLE_SECONDS, end)
 
 
 def _take_keeper() -> _Keeper:
     while _idle:
-        if (keeper := _idle.pop()).process.poll() is None:
+        keeper, timer = _idle.popitem()
+        timer.cancel()
+        if keeper.process.poll() is None:
             return keeper
         keeper.close()
     return _Keeper()
 
 
 class Child:
-    """Only the streams that `spawn` was asked for exist. `left_behind` counts what outlived it."""
+    """Begins to start at once, and must be closed. `spawn` does both for a block.
+
+    Only the streams that were asked for exist. `left_behind` counts the processes that outlived it.
+    """
 
     stdin: Writer
     stdout: Reader
     stderr: Reader
 
-    def __init__(self, keeper: _Keeper) -> None:
-        self.pid = 0
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: Path | str,
+        env: Mapping[str, str],
+        *,
+        stdin: bool,
+        merge_stderr: bool,
+        restraint: Restraint,
+    ) -> None:
+        request = _request(argv, cwd, env, restraint)
         self.status: int | None = None
         self.left_behind = 0
-        self._keeper = keeper
+        self._program, self._cwd = argv[0], str(cwd)
+        self._pid: int | None = None
         self._reusable = True
         self._waiting = anyio.Lock(fast_acquire=True)
+        self._pipes = ExitStack()
+        self._keeper = _take_keeper()
+        try:
+            with ExitStack() as theirs:
+                streams = self._connect(stdin, merge_stderr, theirs)
+                self._keeper.ask(request, [*streams, *restraint.files, *restraint.descriptors])
+        except OSError:
+            self.abandon()
+            raise
+
+    async def started(self) -> None:
+        """Raises OSError if it could not start. This comes before `wait`."""
+        if self._pid is None:
+            # The keeper may have started it, and only its pid lets us wait for its end.
+            with anyio.CancelScope(shield=True):
+                self._pid, code = await self._keeper.report() or (0, errno.ECHILD)
+            if not self._pid:
+                raise OSError(
+                    code, os.strerror(code), self._program if os.path.isdir(self._cwd) else self._cwd
+                )
 
     async def wait(self) -> int:
         """Returns when the child and all that it started are gone. A negative status is a signal."""
         async with self._waiting:
             if self.status is None:
+                assert self._pid
                 if not (report := await self._keeper.report()):
                     self._reusable = False
                     with suppress(OSError):
-                        os.killpg(self.pid, signal.SIGKILL)
+                        os.killpg(self._pid, signal.SIGKILL)
                 self.status, self.left_behind = report or (-signal.SIGKILL, 0)
             return self.status
 
@@ -182,15 +234,46 @@ class Child:
         if self.status is None:
             self._keeper.stop()
 
-    async def _release(self) -> None:
-        if self.pid and self.status is None:
+    async def aclose(self) -> None:
+        """Stops it, and waits for its end even if cancelled."""
+        with suppress(OSError):
+            await self.started()
+        if self._pid and self.status is None:
             self.stop()
             with anyio.move_on_after(_STOP_SECONDS, shield=True):
                 await self.wait()
         if self._reusable and self.status is not None and len(_idle) < MAX_IDLE_KEEPERS:
-            _idle.append(self._keeper)
+            self._pipes.close()
+            _idle[self._keeper] = when_idle(self._keeper.close)
         else:
-            self._keeper.close()
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Closes it by ending its keeper too."""
+        self._pipes.close()
+        self._keeper.close()
+
+    def _connect(self, stdin: bool, merge_stderr: bool, theirs: ExitStack) -> list[int]:
+        """The child's ends of its three streams."""
+
+        def output() -> tuple[Reader, int]:
+            near, far = os.pipe()
+            theirs.callback(os.close, far)
+            self._pipes.callback((reader := Reader(near)).close)
+            return reader, far
+
+        if stdin:
+            source, near = os.pipe()
+            self.stdin = Writer(near)
+            self._pipes.callback(self.stdin.close)
+        else:
+            source = os.open(os.devnull, os.O_RDONLY)
+        theirs.callback(os.close, source)
+        self.stdout, out = output()
+        if merge_stderr:
+            return [source, out, out]
+        self.stderr, err = output()
+        return [source, out, err]
 
 
 @asynccontextmanager
@@ -204,56 +287,21 @@ async def spawn(
     restraint: Restraint = Restraint(),  # noqa: B008
 ) -> AsyncIterator[Child]:
     """Raises OSError if it cannot start. `env` is the whole environment, by default our own."""
-    env = dict(os.environ if env is None else env)
-    program = argv[0] if "/" in argv[0] else _on_path(argv[0], env)
-    if any("\0" in text for text in (*argv, *env, *env.values())) or any("=" in n or not n for n in env):
+    env = os.environ if env is None else env
+    child = Child(argv, cwd, env, stdin=stdin, merge_stderr=merge_stderr, restraint=restraint)
+    async with aclosing(child):
+        await child.started()
+        yield child
+
+
+def _request(argv: Sequence[str], cwd: Path | str, env: Mapping[str, str], restraint: Restraint) -> bytes:
+    """The arguments of the keeper's `_start`, after `wrapped`."""
+    if "\0" in "".join((*argv, *env, *env.values())) or any("=" in name or not name for name in env):
         raise OSError(errno.EINVAL, "An argument or a variable holds a character that it cannot", argv[0])
-    request: dict[str, object] = {
-        "program": os.fsencode(program),
-        "argv": [os.fsencode(word) for word in argv],
-        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
-        "cwd": os.fsencode(os.path.abspath(cwd)),
-        "seccomp": restraint.seccomp,
-        "wrapped": restraint.wrapped,
-    }
-    keeper = _take_keeper()
-    child = Child(keeper)
-    with ExitStack() as ours:
-        try:
-            with ExitStack() as theirs:
-                streams = _connect(child, stdin, merge_stderr, ours, theirs)
-                keeper.ask(request, [*streams, *restraint.descriptors])
-            # Once asked, the keeper may have started it, and only its pid lets us wait for its end.
-            with anyio.CancelScope(shield=True):
-                child.pid, code = await keeper.report() or (0, errno.ECHILD)
-            if not child.pid:
-                raise OSError(code, os.strerror(code), argv[0] if os.path.isdir(cwd) else str(cwd))
-            yield child
-        finally:
-            await child._release()
-
-
-def _connect(child: Child, stdin: bool, merge_stderr: bool, ours: ExitStack, theirs: ExitStack) -> list[int]:
-    """The child's ends of its three streams."""
-
-    def output() -> tuple[Reader, int]:
-        near, far = os.pipe()
-        theirs.callback(os.close, far)
-        ours.callback((reader := Reader(near)).close)
-        return reader, far
-
-    if stdin:
-        source, near = os.pipe()
-        child.stdin = Writer(near)
-        ours.callback(child.stdin.close)
-    else:
-        source = os.open(os.devnull, os.O_RDONLY)
-    theirs.callback(os.close, source)
-    child.stdout, out = output()
-    if merge_stderr:
-        return [source, out, out]
-    child.stderr, err = output()
-    return [source, out, err]
+    program = argv[0] if "/" in argv[0] else _on_path(argv[0], env)
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    texts = (os.fsencode(program), [*map(os.fsencode, argv)], variables, os.fsencode(os.path.abspath(cwd)))
+    return marshal.dumps((restraint.wrapped, *texts, restraint.seccomp, 3 + len(restraint.files)))
 
 
 def _on_path(name: str, env: Mapping[str, str]) -> str:

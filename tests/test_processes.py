@@ -1,12 +1,19 @@
 import os
 import signal
+from contextlib import aclosing, suppress
+from pathlib import Path
 
 import anyio
 import pytest
 
+from agentd import processes
+from agentd.access import Access
+from agentd.events import Events
 from agentd.git import git as safe_git
 from agentd.processes import run, spawn
 from agentd.project import find_project
+from agentd.sandbox.sandbox import Sandbox
+from agentd.settings import Settings
 from tests.support.tool_use import eventually, git, repository, running, unique_sleep
 
 pytestmark = pytest.mark.anyio
@@ -46,6 +53,26 @@ async def test_a_child_whose_keeper_is_killed_is_ended_too(project):
         assert await child.wait() == -signal.SIGKILL
     eventually(lambda: not running(sleep))
     assert (await run(["true"], cwd=project)).status == 0
+
+
+async def test_keepers_and_the_spare_shell_end_when_idle(project, monkeypatch):
+    def children():
+        found = set()
+        for path in Path("/proc").glob("[0-9]*/status"):
+            with suppress(OSError):
+                found |= {path} if f"PPid:\t{os.getpid()}\n" in path.read_text() else set()
+        return found
+
+    monkeypatch.setattr(processes, "IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(processes, "_idle", {})
+    before, settings, found = children(), Settings(sandbox="off"), find_project(str(project))
+    async with aclosing(Sandbox(settings, found, Access(settings, found), Events())) as sandbox:
+        for _ in range(2):
+            async with sandbox.launcher.start("exit 3", "sandbox") as child:
+                assert len(children() - before) == 2 and await child.wait() == 3
+            with anyio.fail_after(10):
+                while children() - before:
+                    await anyio.sleep(0.05)
 
 
 async def test_our_git_calls_run_none_of_a_repositorys_programs(project, tmp_path):

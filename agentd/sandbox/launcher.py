@@ -5,8 +5,9 @@ lets the next shell be set up while the model thinks. Each shell still runs only
 """
 
 import os
+from asyncio import TimerHandle
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from msgspec import Struct
 
 from agentd.access import within
 from agentd.action import Reach, ToolError
-from agentd.processes import Child, Restraint, find_program, spawn
+from agentd.processes import Child, Restraint, find_program, when_idle
 from agentd.sandbox import bubblewrap, environment
 from agentd.sandbox.folders import Folders
 from agentd.sandbox.git_ignore import GitIgnore
@@ -42,10 +43,10 @@ class _Setup(Struct, frozen=True):
     namespaces: tuple[int, ...] = ()
 
 
-class _Waiting(Struct, frozen=True):
+class _Spare(Struct, frozen=True):
     setup: _Setup
     child: Child
-    stack: AsyncExitStack
+    timer: TimerHandle
 
 
 class Launcher:
@@ -55,8 +56,7 @@ class Launcher:
         self._secret_files = SecretFiles(sandbox.settings, sandbox.project, sandbox.access)
         self._git_ignore = GitIgnore(sandbox.project, sandbox.access)
         self._bash = find_program("bash", sandbox.project.root)
-        self._spare: _Waiting | None = None
-        self._making_spare = False
+        self._spare: _Spare | None = None
         self._network: tuple[int, ...] = ()
         self.folders = Folders(sandbox.access)
 
@@ -67,14 +67,15 @@ class Launcher:
         guarded = _stamps(self._access.protected()) if setup.plan else {}
         try:
             spare = await self._take_spare(setup) if reach == "sandbox" else None
-            waiting = spare or await self._prepare(setup)
-            async with waiting.stack:
+            async with aclosing(spare or self._start_shell(setup)) as child:
+                await child.started()
                 with suppress(anyio.BrokenResourceError):
-                    await waiting.child.stdin.send(command.encode() + b"\0")
-                waiting.child.stdin.close()
-                if reach == "sandbox":
-                    await self._make_spare(setup)
-                yield waiting.child
+                    await child.stdin.send(command.encode() + b"\0")
+                child.stdin.close()
+                if reach == "sandbox" and not self._spare:
+                    with suppress(OSError):
+                        self._spare = _Spare(setup, self._start_shell(setup), when_idle(self._drop_spare))
+                yield child
         finally:
             self._check_guarded(guarded)
 
@@ -84,8 +85,7 @@ class Launcher:
             self._network = await bubblewrap.shared_network(self._sandbox.found.program)
 
     async def aclose(self) -> None:
-        if self._spare:
-            await _dismiss(self._spare)
+        await self._take_spare(None)
         for descriptor in self._network:
             os.close(descriptor)
         self.folders.close()
@@ -114,30 +114,30 @@ class Launcher:
         env |= await self._git_ignore.variables(secrets, env)
         return _Setup(sandbox.backend, plan, env, plan.cwd, inode, () if online else self._network)
 
-    async def _make_spare(self, setup: _Setup) -> None:
-        if not (self._spare or self._making_spare):
-            self._making_spare = True
-            try:
-                with suppress(OSError):
-                    self._spare = await self._prepare(setup)
-            finally:
-                self._making_spare = False
-
-    async def _take_spare(self, setup: _Setup) -> _Waiting | None:
-        """One that was set up for other files, or under other settings, is not used."""
+    async def _take_spare(self, setup: _Setup | None) -> Child | None:
+        """One that was set up for other files, or under other settings, is closed instead."""
         if not (spare := self._spare):
             return None
         self._spare = None
-        if spare.setup == setup and spare.child.stdin.is_heard():
-            return spare
-        await _dismiss(spare)
+        spare.timer.cancel()
+        with suppress(OSError):
+            await spare.child.started()
+            if spare.setup == setup and spare.child.stdin.is_heard():
+                return spare.child
+        spare.child.stdin.close()
+        await spare.child.aclose()
         return None
 
-    async def _prepare(self, setup: _Setup) -> _Waiting:
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare.child.abandon()
+            self._spare = None
+
+    def _start_shell(self, setup: _Setup) -> Child:
         if not self._bash:
             raise ToolError("bash is not installed, so no command can run.")
-        argv, restraint, stack = [self._bash, "-c", _READ_AND_RUN, "bash"], Restraint(), AsyncExitStack()
-        async with AsyncExitStack() as until_started:
+        argv, restraint = [self._bash, "-c", _READ_AND_RUN, "bash"], Restraint()
+        with ExitStack() as until_asked:
             if plan := setup.plan:
                 if setup.backend == "bubblewrap":
                     alone = not (plan.online or setup.namespaces)
@@ -147,16 +147,13 @@ class Launcher:
                     from agentd.sandbox import landlock
 
                     rules = landlock.ruleset(plan, str(Path.home().resolve()))
-                    until_started.callback(os.close, rules)
+                    until_asked.callback(os.close, rules)
                     restraint = Restraint((rules,), landlock.seccomp(online=plan.online))
                 else:
                     from agentd.sandbox import seatbelt
 
                     argv[:0] = seatbelt.wrapper(plan)
-            child = await stack.enter_async_context(
-                spawn(argv, cwd=setup.cwd, env=setup.env, stdin=True, merge_stderr=True, restraint=restraint)
-            )
-        return _Waiting(setup, child, stack)
+            return Child(argv, setup.cwd, setup.env, stdin=True, merge_stderr=True, restraint=restraint)
 
     def _check_guarded(self, before: dict[Path, int | None]) -> None:
         """Landlock guards none of these files, and bubblewrap only those that exist."""
@@ -180,10 +177,3 @@ def _stamps(paths: list[Path]) -> dict[Path, int | None]:
         with suppress(OSError):
             stamps[path] = os.lstat(path).st_ctime_ns
     return stamps
-
-
-async def _dismiss(spare: _Waiting) -> None:
-    async with spare.stack:
-        spare.child.stdin.close()
-        with anyio.move_on_after(1):
-            await spare.child.wait()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tool_use import Tools, git, repository
+from tests.support.tool_use import BACKENDS, Tools, git, repository
 
 pytestmark = pytest.mark.real
 both = pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
@@ -286,3 +286,14 @@ def test_a_secret_that_is_made_anew_is_hidden_again(agent, mock, project):
         assert "PRIVATE" not in tools.shell("sleep 0.2; bash peek")["output"]
         secret.unlink()
         plant(secret)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_program_may_tidy_up_after_its_shell_has_died(agent, mock, project, backend):
+    plant(project / "work", "trap 'sleep 0.1; touch tidied; exit' TERM; echo up; sleep 100 & wait")
+    tools = Tools(agent, mock, backend=backend)
+    tools.begin("shell", command="bash work; touch next")
+    tools.daemon.until("delta", channel="output")
+    tools.daemon.send("interrupt")
+    assert tools.finish()["summary"] == "stopped"
+    assert sorted(path.name for path in project.iterdir()) == ["tidied", "work"]
