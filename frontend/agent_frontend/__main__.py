@@ -14,8 +14,8 @@ def main(words: list[str]) -> int:
     if not command or not (os.isatty(0) and os.isatty(1)):
         print("usage, on a terminal: python -m agent_frontend -- COMMAND...", file=sys.stderr)
         return 2
-    # Starting creates many objects and little garbage.
-    gc.set_threshold(50_000)
+    # Starting creates many objects and little garbage. The app turns collection on again.
+    gc.disable()
     terminal = Terminal()
     with terminal.held():
         status, complaints = _run(terminal, command)

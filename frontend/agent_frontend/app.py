@@ -1,20 +1,23 @@
 """The loop that joins the terminal and the daemon to the state, and decides when a frame is drawn.
 
 It sleeps in one `select`, with no timeout when nothing is due, so an idle front end does nothing at all.
+A key is drawn at once. Only what the daemon sends, and the spinner, wait for the next frame.
 """
 
+import gc
 import os
 import re
 import select
 import signal
 import time
 from contextlib import suppress
+from math import inf
 
 from agent_frontend import band
 from agent_frontend.controls import Controls
 from agent_frontend.daemon import Daemon
 from agent_frontend.history import History, history_path
-from agent_frontend.keys import REPORT, KeyReader
+from agent_frontend.keys import REPORT, Key, KeyReader
 from agent_frontend.screen import Screen
 from agent_frontend.state import Errand, State
 from agent_frontend.terminal import Terminal, edit_outside
@@ -25,9 +28,7 @@ from agent_protocol.client_lines import Command, Hello, Message
 from agent_protocol.daemon_lines import Ready
 from agent_protocol.framing import MAX_LINE_BYTES, BadLine, LineSplitter, decode_daemon_line, encode_line
 
-KEY_FRAME_SECONDS = 0.016
-STREAM_FRAME_SECONDS = 0.04
-_TYPING_SECONDS = 0.12
+FRAME_SECONDS = 0.04
 _ESCAPE_SECONDS = 0.03
 # While a window is dragged, tmux tells us each size up to 250 ms after it has rewrapped the screen.
 _SETTLING_SECONDS = 0.5
@@ -50,8 +51,8 @@ class App:
         self._keys = KeyReader()
         self._size = terminal.size
         self._state.conversation.width = self._size[0]
-        self._drawn_at = self._typed_at = self._pressed_at = self._settled_at = 0.0
-        self._due: float | None = 0.0
+        self._drawn_at = self._settled_at = 0.0
+        self._draw_at = self._escape_at = inf
         self._leaving = False
         self._status = 0
         self._signalled = 0
@@ -69,12 +70,15 @@ class App:
             self._draw()
             self._send()
             self._state.editor.load()
+            # What was loaded is never garbage, and a collection that went through it would hold up a key.
+            gc.freeze()
+            gc.enable()
             while not self._leaving:
                 self._wait()
                 while self._state.errands:
                     self._do(self._state.errands.pop(0))
                 self._send()
-                if not self._leaving and self._due is not None and time.monotonic() >= self._due:
+                if not self._leaving and time.monotonic() >= self._draw_at:
                     self._draw()
         finally:
             self._leave()
@@ -82,29 +86,26 @@ class App:
 
     def _wait(self) -> None:
         state, daemon = self._state, self.daemon
-        escape = self._typed_at + _ESCAPE_SECONDS if self._keys.undecided else None
-        wake = min((at for at in (self._due, escape) if at is not None), default=None)
+        wake = min(self._draw_at, self._escape_at)
         readable, _, _ = select.select(
             [0, self._signals, *([] if state.lost else [daemon.output])],
             [daemon.input] if daemon.unsent else [],
             [],
-            None if wake is None else max(0, wake - time.monotonic()),
+            None if wake == inf else max(0, wake - time.monotonic()),
         )
         if self._signals in readable:
             self._obey_signals()
         elif 0 in readable:
             self._read_keys()
-        elif escape and time.monotonic() >= escape:
-            self._typed_at = float("inf")
-            for key in self._keys.flush():
-                self._controls.press(key)
-            self._draw_within(KEY_FRAME_SECONDS)
-        if daemon.output in readable:
+        elif time.monotonic() >= self._escape_at:
+            self._escape_at = inf
+            self._press(self._keys.flush())
+        elif daemon.output in readable:
             if data := daemon.read():
                 self._receive(data)
             else:
                 self._daemon_ended()
-            self._draw_within(max(STREAM_FRAME_SECONDS, self._typing_gap()))
+            self._draw_at = min(self._draw_at, self._drawn_at + FRAME_SECONDS)
 
     def _obey_signals(self) -> None:
         for number in os.read(self._signals, 256):
@@ -114,7 +115,7 @@ class App:
                 self._state.errands.append("suspend")
             elif number == signal.SIGCONT:
                 self._terminal.take()
-        self._draw_within(KEY_FRAME_SECONDS)
+        self._draw_at = 0
 
     def _read_keys(self) -> None:
         data = b""
@@ -122,14 +123,16 @@ class App:
             data = os.read(0, 1 << 16)
         if not data:
             self._leaving, self._signalled = True, 128 + signal.SIGHUP
-        self._typed_at = time.monotonic()
-        for key in self._keys.feed(data):
+        self._press(self._keys.feed(data))
+        self._escape_at = time.monotonic() + _ESCAPE_SECONDS if self._keys.undecided else inf
+
+    def _press(self, keys: list[Key]) -> None:
+        for key in keys:
             if key.name == REPORT:
                 self._terminal.learn(key.data)
             else:
-                self._pressed_at = self._typed_at
                 self._controls.press(key)
-        self._draw_within(KEY_FRAME_SECONDS)
+            self._draw_at = 0
 
     def _greet(self) -> None:
         # An event holds the text of a client's line twice: raw, and rendered.
@@ -224,14 +227,6 @@ class App:
             state.lost = None
             self._greet()
 
-    def _typing_gap(self) -> float:
-        """A key that comes just after a frame must wait. So while keys come, a turn rides on their frames."""
-        return self._pressed_at + _TYPING_SECONDS - self._drawn_at if self._state.activity.doing else 0
-
-    def _draw_within(self, gap: float) -> None:
-        due = self._drawn_at + gap
-        self._due = due if self._due is None else min(self._due, due)
-
     def _draw(self) -> None:
         state, size = self._state, self._terminal.size
         self._drawn_at = now = time.monotonic()
@@ -239,18 +234,17 @@ class App:
             self._size, self._settled_at = size, now + _SETTLING_SECONDS
             state.conversation.width = size[0]
         self._theme.light = {"light": True, "dark": False}.get(state.ui.theme, self._terminal.traits.light)
-        changes = [band.next_change(state), self._settled_at if now < self._settled_at else None]
+        parked = now < self._settled_at
+        next_change = min(band.next_change(state), self._settled_at if parked else inf)
         rows, caret = band.lay_out(state, *size, tinted=self._theme.tinted)
         if self._terminal.size != size:
-            self._due = now
+            self._draw_at = now
             return
-        parked = now < self._settled_at
         finished = state.conversation.take_finished()
         self._terminal.write(self._screen.frame(finished, rows, None if parked else caret, size))
         working = 4 if state.waiting else 3 if state.activity.doing else 0
         self._terminal.progress(working if state.ui.progress else 0)
-        due = min((at for at in changes if at is not None), default=None)
-        self._due = due and max(due, now + max(KEY_FRAME_SECONDS, self._typing_gap()))
+        self._draw_at = max(next_change, now + FRAME_SECONDS)
 
     def _erase_band(self) -> None:
         finished = self._state.conversation.take_finished()

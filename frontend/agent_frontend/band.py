@@ -1,5 +1,6 @@
 """Lays out the band, the only part of the screen that is repainted. It is always shorter than the screen."""
 
+from math import inf
 from typing import NamedTuple
 
 from agent_frontend.controls import shell_mode
@@ -56,14 +57,14 @@ def lay_out(state: State, width: int, height: int, *, tinted: bool = True) -> Ba
     return Band([*above, *top, *typed, *below], caret)
 
 
-def next_change(state: State) -> float | None:
-    """When the band will look different with no key or line to cause it. None when idle."""
+def next_change(state: State) -> float:
+    """When the band will look different with no key or line to cause it. Never, when idle."""
     now = state.clock()
     times = [state.flash[1], state.armed_at if state.dialog else 0]
     if state.activity.doing and not (state.dialog or state.panel or state.activity.asking or state.lost):
         step = SPINNER_SECONDS if state.ui.animation else 1
         times.append(now + step - (now - state.busy_since) % step)
-    return min((time for time in times if time > now), default=None)
+    return min((time for time in times if time > now), default=inf)
 
 
 def _input(state: State, width: int, height: int) -> tuple[list[Line], tuple[int, int]]:

@@ -10,6 +10,8 @@ from contextlib import suppress
 
 EXIT_GRACE_SECONDS = 5
 _KEPT_STDERR_BYTES = 64 * 1024
+# A key waits while one read is rendered.
+_READ_BYTES = 4096
 
 
 class Daemon:
@@ -40,7 +42,7 @@ class Daemon:
             self.unsent.clear()
 
     def read(self) -> bytes:
-        return os.read(self.output, 1 << 16)
+        return os.read(self.output, _READ_BYTES)
 
     def end(self) -> tuple[int, bytes]:
         """Closes its input, and kills it if it outstays the grace. Returns its status and last output."""

@@ -13,12 +13,15 @@ import sys
 import termios
 import time
 from contextlib import contextmanager, suppress
+from itertools import cycle, islice
 from pathlib import Path
 
 from tests.bench import peers
 from tests.support.mock_model import MockModel, say
 
 LINES, SECONDS = 2000, 10
+# A thousand keys each, so that ten lie beyond the 99th percentile.
+ECHO_RUNS, KEYS_A_RUN = 8, 125
 _FLAGS = {"agentd": [], "codex": ["--no-daemon", "--no-alt-screen"]}
 _ANSWERS = {
     b"\x1b[6n": b"\x1b[1;1R",
@@ -34,6 +37,7 @@ class Session:
 
     def __init__(self, command, place):
         self.bytes = 0
+        self.finished = False
         self._recent = b""
         self.started = time.monotonic()
         self.pid, self._master = pty.fork()
@@ -57,6 +61,7 @@ class Session:
             data = os.read(self._master, 1 << 16)
             self.bytes += len(data)
             self._recent = self._recent[-4096:] + data
+            self.finished |= b"FINISHED" in self._recent
             os.write(self._master, b"".join(answer for asked, answer in _ANSWERS.items() if asked in data))
         return time.monotonic()
 
@@ -111,20 +116,40 @@ def streaming(name, shape):
         return {"CPU s": session.cpu() - cpu, "kB": (session.bytes - size) / 1000, "wall s": end - start}
 
 
-def echo(name):
-    with running(name, stream(_SHAPES["paragraphs"])) as session:
+def echo(name, seed):
+    """Milliseconds from each key to its echo. The reply is twice as long as usual, to outlast the keys."""
+    with running(name, stream(_SHAPES["paragraphs"], 2 * LINES, 2 * SECONDS)) as session:
         session.send("\r")
         session.read(30, "00100")
-        waits, pauses, end = [], random.Random(0), time.monotonic() + SECONDS * 0.9
-        while time.monotonic() < end:
-            key = "%&{}"[len(waits) % 4]
+        waits, pauses = [], random.Random(seed)
+        for key in islice(cycle("%&{}"), KEYS_A_RUN):
             start = time.monotonic()
             session.send(key)
             waits.append(1000 * (session.read(30, key) - start))
             session.read(pauses.uniform(0.02, 0.04))
             session.send("\x7f")
             session.read(pauses.uniform(0.02, 0.04))
-        return {"median ms": statistics.median(waits), "p99 ms": statistics.quantiles(waits, n=100)[-1]}
+        assert not session.finished, "The reply ended before the keys did."
+        return waits
+
+
+def compare(title, figures):
+    ratio = f", {figures['agentd'] / figures['codex']:.2f} x" if "codex" in figures else ""
+    print(
+        f"{title}: {', '.join(f'{name} {value:.2f}' for name, value in figures.items())}{ratio}", flush=True
+    )
+
+
+def compare_echoes(names, runs):
+    """The programs take turns, with the same pauses, and all the keys of each are pooled."""
+    waits = {name: [] for name in names}
+    for seed in range(runs):
+        for name in names:
+            waits[name] += echo(name, seed)
+    for label, index in (("median", 49), ("p90", 89), ("p99", 98)):
+        figures = {name: statistics.quantiles(waits[name], n=100)[index] for name in names}
+        compare(f"key to echo, {runs * KEYS_A_RUN} keys, {label} ms", figures)
+    compare("key to echo, worst ms", {name: max(waits[name]) for name in names})
 
 
 def start():
@@ -157,14 +182,12 @@ def main(rounds):
     early, late = growth()
     print(f"CPU for 1,000 lines: early {early:.3f} s, at 10,000 {late:.3f} s, {late / early:.2f} x")
     names = [name for name in _FLAGS if peers.program(name)]
-    trials = {title: lambda name, shape=shape: streaming(name, shape) for title, shape in _SHAPES.items()}
-    for title, trial in (trials | {"key to echo": echo}).items():
-        runs = [{name: trial(name) for name in names} for _ in range(rounds)]
+    for title, shape in _SHAPES.items():
+        runs = [{name: streaming(name, shape) for name in names} for _ in range(rounds)]
         for measure in runs[0]["agentd"]:
             medians = {name: statistics.median(run[name][measure] for run in runs) for name in names}
-            ratio = f", {medians['agentd'] / medians['codex']:.2f} x" if "codex" in medians else ""
-            figures = ", ".join(f"{name} {value:.2f}" for name, value in medians.items())
-            print(f"{title}, {measure}: {figures}{ratio}", flush=True)
+            compare(f"{title}, {measure}", medians)
+    compare_echoes(names, ECHO_RUNS)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The real daemon behind pyte: a terminal that answers no question and never rewraps."""
+"""The front end behind pyte: a terminal that answers no question and never rewraps."""
 
 import os
 import re
@@ -7,58 +7,104 @@ import signal
 import subprocess
 import sys
 import termios
+from contextlib import ExitStack
 
 import pyte
+import pytest
 
 from tests.support.daemon import AGENT, PATIENCE
 from tests.support.mock_model import hold, say
 
 
-def test_typing_before_the_daemon_is_ready_then_a_resize(agent, mock, project, tmp_path):
+class Window:
+    def __init__(self, command, cwd):
+        self._master, self._slave = os.openpty()
+        termios.tcsetwinsize(self._slave, (24, 100))
+        self.screen, self.written = pyte.HistoryScreen(100, 24, history=1000), bytearray()
+        self._stream = pyte.ByteStream(self.screen)
+        environment = os.environ | {"TERM": "xterm-256color", "NO_COLOR": "1"}
+        self.front = subprocess.Popen(
+            command, cwd=cwd, env=environment, stdin=self._slave, stdout=self._slave
+        )
+
+    def close(self):
+        self.front.kill()
+        self.front.wait()
+        os.close(self._master)
+        os.close(self._slave)
+
+    def type(self, data):
+        os.write(self._master, data)
+
+    def resize(self, width):
+        self.screen.resize(24, width)
+        termios.tcsetwinsize(self._slave, (24, width))
+        self.front.send_signal(signal.SIGWINCH)
+
+    def until(self, condition):
+        while not condition("\n".join(self.screen.display)):
+            assert select.select([self._master], [], [], PATIENCE)[0], self.screen.display
+            self.written += (data := os.read(self._master, 1 << 16))
+            self._stream.feed(data)
+
+    def wait_for(self, text):
+        self.until(lambda shown: text in shown and self.written.endswith(b"\x1b[?2026l"))
+
+    def quit(self):
+        self.type(b"\x04")
+        self.until(lambda shown: b"\x1b[?2004l" in self.written)
+        assert self.front.wait(PATIENCE) == 0
+
+
+@pytest.fixture
+def open_window(project):
+    with ExitStack() as stack:
+
+        def open_window(*daemon, python=("-m", "agent_frontend")):
+            window = Window([sys.executable, *python, "--", *daemon], project)
+            stack.callback(window.close)
+            window.wait_for("Ask for anything")
+            return window
+
+        yield open_window
+
+
+def test_typing_before_the_daemon_is_ready_then_a_resize(open_window, agent, mock, tmp_path):
     held = hold(say("".join(f"row {n}.\n" for n in range(60)) + "tail"))
     mock.script(held)
     gate = tmp_path / "gate"
     os.mkfifo(gate)
-    late = ["sh", "-c", 'read _ < "$0"; exec "$@"', gate, AGENT, "chat", "--json", *agent.flags]
-    master, slave = os.openpty()
-    termios.tcsetwinsize(slave, (24, 100))
-    screen, written = pyte.HistoryScreen(100, 24, history=1000), bytearray()
-    stream = pyte.ByteStream(screen)
-    front = subprocess.Popen(
-        [sys.executable, "-m", "agent_frontend", "--", *late],
-        cwd=project,
-        env=os.environ | {"TERM": "xterm-256color", "NO_COLOR": "1"},
-        stdin=slave,
-        stdout=slave,
-    )
-
-    def until(condition):
-        while not condition("\n".join(screen.display)):
-            assert select.select([master], [], [], PATIENCE)[0], screen.display
-            written.extend(data := os.read(master, 1 << 16))
-            stream.feed(data)
-
-    try:
-        until(lambda shown: "Ask for anything" in shown)
-        os.write(master, b"early\r")
-        until(lambda shown: "early · sending" in shown)
-        gate.write_text("\n")
-        until(lambda shown: "tail" in shown and written.endswith(b"\x1b[?2026l"))
-        screen.resize(24, 40)
-        termios.tcsetwinsize(slave, (24, 40))
-        front.send_signal(signal.SIGWINCH)
-        until(lambda shown: re.search(rb"[^\x80](\xe2\x94\x80){40}[^\xe2]", written))
-        held.release()
-        until(lambda shown: "Ask for anything" in shown)
-        os.write(master, b"\x04")
-        until(lambda shown: b"\x1b[?2004l" in written)
-        assert front.wait(PATIENCE) == 0
-    finally:
-        front.kill()
-        os.close(master)
-        os.close(slave)
-    rows = ["".join(row[x].data for x in range(40)) for row in screen.history.top] + screen.display
-    shown = "\n".join(rows)
+    window = open_window("sh", "-c", 'read _ < "$0"; exec "$@"', gate, AGENT, "chat", "--json", *agent.flags)
+    window.type(b"early\r")
+    window.wait_for("early · sending")
+    gate.write_text("\n")
+    window.wait_for("tail")
+    window.resize(40)
+    window.until(lambda shown: re.search(rb"[^\x80](\xe2\x94\x80){40}[^\xe2]", window.written))
+    held.release()
+    window.wait_for("Ask for anything")
+    window.quit()
+    rows = ["".join(row[x].data for x in range(40)) for row in window.screen.history.top]
+    shown = "\n".join(rows + window.screen.display)
     assert re.findall(r"row (\d+)\.", shown) == [str(n) for n in range(60)]
     assert shown.count("tail") == shown.count("early") == 1 and "─" not in shown
-    assert not re.search(rb"\x1b\[[\d;]*\b[34]\d\b[\d;]*m", written)
+    assert not re.search(rb"\x1b\[[\d;]*\b[34]\d\b[\d;]*m", window.written)
+
+
+def test_a_key_does_not_wait_for_the_next_frame(open_window):
+    slowed = "import runpy, agent_frontend.app as app; app.FRAME_SECONDS *= 1e6"
+    python = ("-c", f"{slowed}; runpy.run_module('agent_frontend', run_name='__main__')")
+    window = open_window("sh", "-c", "cat > /dev/null", python=python)
+    for draft in ("a", "ab"):
+        window.type(draft[-1].encode())
+        window.wait_for(f"› {draft}")
+
+
+def test_a_sequence_split_by_a_slow_link_is_still_one_key(open_window):
+    window = open_window("sh", "-c", "cat > /dev/null")
+    window.type(b"one two\x1b[1;")
+    window.wait_for("one two")
+    with pytest.raises(subprocess.TimeoutExpired):
+        window.front.wait(0.2)
+    window.type(b"5DX")
+    window.wait_for("one Xtwo")

@@ -1,3 +1,5 @@
+from math import inf
+
 import pyte
 import pytest
 from hypothesis import given
@@ -179,7 +181,7 @@ def test_a_streamed_line_costs_little_more_than_its_text(ui):
 
 
 def test_nothing_is_due_when_idle_and_little_without_animation(ui):
-    assert band.next_change(ui.state) is None
+    assert band.next_change(ui.state) == inf
     ui.start_turn()
     assert band.next_change(ui.state) == ui.now + band.SPINNER_SECONDS
     ui.get(Preferences({"animation": False}))
