@@ -20,7 +20,7 @@ from agent_protocol.daemon_lines import Approval, Delta, Refused
 from agentd.action import Action, Output, Refusal, Running, Tool, ToolError, Writes
 from agentd.call_events import ApprovalDecided, ToolCalled, ToolFinished
 from agentd.context import Context, Lane
-from agentd.conversation import History, Reply, ToolCall, ToolResult, UserMessage
+from agentd.conversation import ToolCall, ToolResult, UserMessage
 from agentd.errors import UserError
 from agentd.events import Details
 from agentd.gate.verdict import Verdict
@@ -45,6 +45,7 @@ async def run_calls(context: Context, lane: Lane, requested: Sequence[ToolCall])
     async def run(call: _Call) -> None:
         async with slots:
             await call.run()
+        call.done = True
         while unsaved and unsaved[0].done:
             unsaved.popleft().close(lane.history.append)
 
@@ -60,7 +61,7 @@ async def run_calls(context: Context, lane: Lane, requested: Sequence[ToolCall])
                 await run(unstarted.popleft())
     finally:
         for call in unsaved:
-            # The failure that brought us here is the one to report; close_open_calls mends the history.
+            # The failure that brought us here is the one to report; the session fills in a missing result.
             with suppress(UserError):
                 call.close(lane.history.append)
     return [call.result for call in calls]
@@ -74,26 +75,12 @@ async def run_call(context: Context, lane: Lane, call: ToolCall, parent: str | N
 async def run_typed(context: Context, line: Shell) -> ToolResult:
     def save(result: ToolResult) -> None:
         if line.context:
-            close_open_calls(context.session)
             text = context.events.secrets.mask(f"I ran this command:\n$ {line.command}\n{result.text}")
             context.session.append(UserMessage(text, origin="shell"))
 
     arguments = {"command": line.command} | ({} if line.sandbox else {"reach": "outside"})
     call = ToolCall(f"typed_{os.urandom(4).hex()}", "shell", msgspec.json.encode(arguments).decode())
     return await _Call(context, context.lane, call, None, typed=True).alone(save)
-
-
-def close_open_calls(history: History) -> None:
-    """Gives a result to calls whose own could not be saved, since servers reject a history without it."""
-    answered = set()
-    for message in reversed(history.messages()):
-        if not isinstance(message, ToolResult):
-            for call in message.calls if isinstance(message, Reply) else ():
-                if call.id not in answered:
-                    text = "The result was lost; the call may have run."
-                    history.append(ToolResult(call.id, call.name, text, failed=True))
-            return
-        answered.add(message.call)
 
 
 class _Call:
@@ -106,6 +93,7 @@ class _Call:
     ) -> None:
         self.call = request.id
         self.role = lane.role
+        self.done = False
         self._context = context
         self._lane = lane
         self._request = request
@@ -118,10 +106,6 @@ class _Call:
         self._started: float | None = None
         self._seconds = 0.0
         self._tail = ""
-
-    @property
-    def done(self) -> bool:
-        return self._output is not None
 
     @property
     def overlaps(self) -> bool:
@@ -160,30 +144,25 @@ class _Call:
         if self._parent is None:
             context.doing(f"running {self._request.name}")
         try:
-            await self._clear(action, verdict)
+            await self._permit(action, verdict)
             # An answer and an interrupt can arrive together, and then the interrupt must win.
             await checkpoint()
             self._started = time.monotonic()
-            output = self._output = await action.run(self)
+            self._output = await action.run(self)
         except (ToolError, Refusal, OSError) as error:
             self._fail(error)
             return
         finally:
             self._seconds = time.monotonic() - self._started if self._started else 0.0
-        if context.turn and not output.failed:
+        if context.turn and not self._output.failed:
             context.turn.changed |= {effect.path for effect in action.effects if isinstance(effect, Writes)}
-        # Until the features have had their say, the result is only for an interrupt to save.
-        self._output = None
-        try:
-            for feature in context.features:
-                output = await feature.after_call(self._request, action, output)
-        finally:
-            self._output = output
+        for feature in context.features:
+            self._output = await feature.after_call(self._request, action, self._output)
 
     async def output(self, text: str) -> None:
         events = self._context.events
         self._tail = (self._tail + text)[-_TAIL_CHARACTERS:]
-        events.send(Delta("output", events.secrets.mask(text), self.call, role=self._lane.role))
+        events.send(Delta("output", events.secrets.mask(text), self.call, role=self.role))
         await events.room()
 
     def close(self, save: Callable[[ToolResult], None]) -> None:
@@ -221,7 +200,7 @@ class _Call:
             )
         raise ToolError(f"There is no tool {name!r} here. The tools are: {', '.join(offered)}.")
 
-    async def _clear(self, action: Action, verdict: Verdict) -> None:
+    async def _permit(self, action: Action, verdict: Verdict) -> None:
         """Returns only if the action may run."""
         if verdict.decision == "deny":
             raise Refusal(f"Refused: {'; '.join(verdict.reasons)}.")
@@ -255,12 +234,13 @@ class _Call:
             turn.refused.append(Refused(self.call, self._request.name, str(error)))
 
     def _announce(self, summary: str) -> None:
+        """Every result follows exactly one `tool.call`, even that of a call which was never prepared."""
         if not self._announced:
             self._announced = True
             self._emit(ToolCalled(self._request.name, self._input, summary, self._typed))
 
     def _emit(self, details: Details) -> None:
-        self._context.events.emit(details, self.call, self._lane.role, self._parent)
+        self._context.events.emit(details, self.call, self.role, self._parent)
 
 
 def _parse_arguments(text: str) -> dict[str, Any]:
@@ -278,6 +258,8 @@ def _parse_arguments(text: str) -> dict[str, Any]:
 
 
 def _failing(error: ToolError) -> Action:
+    """An error that reveals what is on disk passes the gate first, like the read that it is."""
+
     async def run(running: Running) -> Output:
         raise error
 

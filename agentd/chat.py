@@ -6,6 +6,7 @@
 import binascii
 from collections.abc import Callable, Coroutine
 from functools import partial
+from itertools import count
 from typing import Any
 
 import anyio
@@ -27,12 +28,12 @@ from agent_protocol.client_lines import (
 from agent_protocol.daemon_lines import Exit, Failure, Ready, Result
 from agentd import __version__
 from agentd.calls import run_typed
-from agentd.context import NO_MODEL, Context
+from agentd.context import NO_MODEL, Context, Turn
 from agentd.errors import ExitStatus, UsageError
 from agentd.events import Failed
 from agentd.faults import explain
 from agentd.inbox import Work
-from agentd.turn import finish_turn, open_turn
+from agentd.turn import open_turn, run_turn
 
 Feed = Callable[[], Coroutine[Any, Any, None]]
 
@@ -45,7 +46,7 @@ class Chat:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._running: anyio.CancelScope | None = None
-        self._turns = 0
+        self._turns = count(1)
         self._used = False
         self._worst = ExitStatus.DONE
         self._finishing = False
@@ -153,20 +154,18 @@ class Chat:
             if isinstance(line, Message):
                 context.inbox.hand_back([line.text])
             raise UsageError("The chat is ending, and takes no more work.")
-        context.inbox.check_room(line)
-        match line:
-            case Message():
-                _check_message(line)
-                self._succeed(line.ref)
-            case Shell():
-                if not line.sandbox and not context.person:
-                    raise UsageError("Only a person's client may run a command outside the sandbox.")
-            case Command():
-                from agentd.commands.table import find_command
+        if isinstance(line, Command) and context.person:
+            from agentd.commands.table import find_command
 
-                if context.person and not find_command(context, line.line)[0].exclusive:
-                    context.spawn(partial(self._perform, line))
-                    return
+            if not find_command(context, line.line)[0].exclusive:
+                context.spawn(partial(self._perform, line))
+                return
+        if isinstance(line, Shell) and not (line.sandbox or context.person):
+            raise UsageError("Only a person's client may run a command outside the sandbox.")
+        context.inbox.check_room(line)
+        if isinstance(line, Message):
+            _check_message(line)
+            self._succeed(line.ref)
         context.inbox.add(line)
 
     def _interrupt(self, *, keep_notes: bool = False) -> None:
@@ -177,31 +176,30 @@ class Chat:
                 self.refuse(line.ref, "stopped", "Stopped before it ran.")
 
     def _advance(self) -> None:
-        if not self._running and not self.context.inbox.take(self._start) and self._finishing:
+        """If nothing runs, starts the next line, or ends a chat that is finishing."""
+        context = self.context
+        if self._running:
+            return
+        if context.inbox:
+            with context.inbox.take() as line:
+                stop = self._running = anyio.CancelScope()
+                work = open_turn(context, next(self._turns), line) if isinstance(line, Message) else line
+                context.spawn(partial(self._run, work, stop))
+        elif self._finishing:
             self._over.set()
 
-    def _start(self, line: Work) -> None:
-        context = self.context
-        stop = self._running = anyio.CancelScope()
-        turn = None
-        if isinstance(line, Message):
-            self._turns += 1
-            turn = open_turn(context, self._turns, line)
-
-        async def work() -> None:
-            try:
-                if turn:
-                    await finish_turn(context, turn, stop)
-                    self._worst = max(self._worst, turn.status, key=_WORST_LAST.index)
-                elif not isinstance(line, Message):
-                    with stop:
-                        await self._perform(line)
-            finally:
-                context.doing(None)
-                self._running = None
-                self._advance()
-
-        context.spawn(work)
+    async def _run(self, work: Turn | Command | Shell, stop: anyio.CancelScope) -> None:
+        try:
+            if isinstance(work, Turn):
+                await run_turn(self.context, work, stop)
+                self._worst = max(self._worst, work.status, key=_WORST_LAST.index)
+            else:
+                with stop:
+                    await self._perform(work)
+        finally:
+            self.context.doing(None)
+            self._running = None
+            self._advance()
 
     async def _perform(self, line: Command | Shell) -> None:
         try:

@@ -51,10 +51,6 @@ class Config:
         self._user, self._project_table = user, project
         self._apply()
 
-    def trust(self) -> None:
-        """Call after the trust was recorded."""
-        self.reload()
-
     def set(self, key: str | tuple[str, ...], value: Any) -> None:
         """For this chat only. None takes an earlier change back."""
         path = _path(key)
@@ -93,15 +89,15 @@ class Config:
         for _, table in self._layers():
             merged = _merge(merged, table)
         for path, value in self._changes.items():
-            merged = _merge(merged, nested(path, value), adding_depth=0)
+            merged = _merge(merged, _nested(path, value), adding_depth=0)
         loaded = msgspec.convert(merged, Settings)
         for name in Settings.__struct_fields__:
             setattr(self.settings, name, getattr(loaded, name))
         self.on_change()
 
 
-def nested(path: tuple[str, ...], value: Any) -> Table:
-    return {path[0]: nested(path[1:], value) if path[1:] else value}
+def _nested(path: tuple[str, ...], value: Any) -> Table:
+    return {path[0]: _nested(path[1:], value) if path[1:] else value}
 
 
 def _path(key: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -154,11 +150,11 @@ def _environment() -> Iterator[tuple[str, Table]]:
         for path in [(name, key) for key in section] if section else [(name,)]:
             variable = "_".join(("AGENT", *path)).upper()
             if value := os.environ.get(variable, "").strip():
-                yield variable, _checked(nested(path, value), variable)
+                yield variable, _checked(_nested(path, value), variable)
 
 
 def _checked_value(path: tuple[str, ...], value: Any) -> Any:
-    return _lookup(_checked(nested(path, value), "the new value"), path)
+    return _lookup(_checked(_nested(path, value), "the new value"), path)
 
 
 def _checked(table: Table, source: str) -> Table:

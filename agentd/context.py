@@ -52,7 +52,7 @@ class Lane(Struct, frozen=True):
     tools: Mapping[str, Tool] | None = None
     parent: str | None = None
     steerable: bool = True
-    finished: Callable[[], bool] | None = None
+    finished: Callable[[], bool] = lambda: False
 
 
 class Turn(Struct):

@@ -5,8 +5,8 @@ Waiting messages are also noted in the session, so that they come back after a c
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from msgspec import Struct
@@ -15,6 +15,7 @@ from agent_protocol.client_lines import Command, Message, Shell
 from agent_protocol.daemon_lines import Queue
 from agentd.errors import UsageError, UserError
 from agentd.events import Events
+from agentd.markup import counted
 from agentd.session.session import Session
 
 Work = Message | Command | Shell
@@ -33,6 +34,7 @@ class _Waiting(Struct):
 
 class Inbox:
     def __init__(self, events: Events, session: Session) -> None:
+        # Set by the chat, since features and commands add lines too.
         self.on_add: Callable[[], None] = lambda: None
         self._events = events
         self._session = session
@@ -42,14 +44,17 @@ class Inbox:
         self._messages = 0
         self._shown = Queue()
 
+    def __len__(self) -> int:
+        return len(self._steers) + len(self._later)
+
     @property
     def has_steers(self) -> bool:
         return bool(self._steers)
 
     def check_room(self, line: Work) -> None:
-        count = len(self._steers) + len(self._later)
-        if count >= MAX_WAITING_LINES or self._characters + _size(line) > MAX_WAITING_CHARACTERS:
-            raise UsageError(f"The queue is full ({count:,} lines wait). Send this again after a turn ends.")
+        if len(self) >= MAX_WAITING_LINES or self._characters + _size(line) > MAX_WAITING_CHARACTERS:
+            waiting = counted(len(self), "line")
+            raise UsageError(f"The queue is full, with {waiting}. Send this again after a turn ends.")
 
     def add(self, line: Work, *, first: bool = False) -> None:
         """A steer joins the running turn; anything else waits in order, or starts now if nothing runs.
@@ -63,35 +68,35 @@ class Inbox:
         self._characters += _size(line)
         self._messages += isinstance(line, Message)
         self.on_add()
+        # An idle chat has taken it by now.
         if queue and queue[0 if first else -1] is waiting:
             self._note(waiting)
             self._show()
 
-    def take(self, start: Callable[[Work], None]) -> bool:
-        """Gives the next line to `start`. A steer that its turn missed comes first."""
-        if not (queue := self._steers or self._later):
-            return False
-        waiting = queue.popleft()
+    @contextmanager
+    def take(self) -> Iterator[Work]:
+        """The next line, steers first. Its note is struck only after the block has saved or returned it."""
+        waiting = (self._steers or self._later).popleft()
         try:
-            start(waiting.line)
+            yield waiting.line
         finally:
-            # Only now that it is in the session, or handed back, may the note be struck.
             self._forget(waiting)
             self._show()
-        return True
 
     def take_back(self, *, everything: bool = False, keep_notes: bool = False) -> list[Work]:
         """Returns the waiting messages to the client; with `everything`, drops the other lines too."""
         waiting = [*self._steers, *self._later]
         self._steers.clear()
-        self._later = deque(item for item in waiting if not (everything or isinstance(item.line, Message)))
-        taken = [item for item in waiting if everything or isinstance(item.line, Message)]
-        for item in taken:
-            if keep_notes:
-                item.note = None
-            self._forget(item)
-        self.hand_back(item.line.text for item in taken if isinstance(item.line, Message))
-        return [item.line for item in taken]
+        self._later.clear()
+        taken = []
+        for item in waiting:
+            if everything or isinstance(item.line, Message):
+                taken.append(item.line)
+                self._forget(item, keep_note=keep_notes)
+            else:
+                self._later.append(item)
+        self.hand_back(line.text for line in taken if isinstance(line, Message))
+        return taken
 
     def hand_back(self, texts: Iterable[str]) -> None:
         """Puts texts in the client's editor."""
@@ -108,7 +113,9 @@ class Inbox:
         for waiting in (*self._steers, *self._later):
             left.pop(waiting.note or "", None)
         if left:
-            self._events.notice(f"{len(left)} queued message(s) had not been sent when this session ended.")
+            self._events.notice(
+                f"{counted(len(left), 'queued message')} had not been sent when this session ended."
+            )
             self.hand_back(left.values())
             for note_id in left:
                 self._write({"id": note_id})
@@ -130,10 +137,11 @@ class Inbox:
         if waiting.note:
             self._write({"id": waiting.note})
 
-    def _forget(self, waiting: _Waiting) -> None:
+    def _forget(self, waiting: _Waiting, *, keep_note: bool = False) -> None:
         self._characters -= _size(waiting.line)
         self._messages -= isinstance(waiting.line, Message)
-        self._strike(waiting)
+        if not keep_note:
+            self._strike(waiting)
 
     def _write(self, note: dict[str, str]) -> None:
         # On a full disk the message still waits in memory, and its own turn reports the failure.

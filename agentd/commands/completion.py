@@ -48,6 +48,5 @@ def _arguments(context: Context, name: str, argument: str) -> tuple[Option, ...]
         offered = list(command.complete(context, argument)) if command.complete else []
     except UserError:
         return ()
-    return tuple(option for option in offered if option.value.lower().startswith(argument.lower()))[
-        :MAX_ITEMS
-    ]
+    matching = (option for option in offered if option.value.lower().startswith(argument.lower()))
+    return tuple(matching)[:MAX_ITEMS]

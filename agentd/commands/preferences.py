@@ -1,10 +1,11 @@
 """What lasts from chat to chat: /remember, /settings, /thinking. Also /examples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import reduce
-from typing import Any, get_args
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from msgspec import inspect, structs
+from msgspec import Struct, structs
 
 from agent_protocol.daemon_lines import Option, View
 from agentd.context import Context
@@ -16,7 +17,6 @@ from agentd.settings import Settings
 from agentd.words import split_first
 
 _DEFAULT = "default"
-_PLAIN_TYPES = inspect.BoolType | inspect.IntType | inspect.FloatType | inspect.StrType | inspect.LiteralType
 # These choose a server, which /model does with its checks.
 _ELSEWHERE = ("model", "base_url")
 _EXAMPLES = (
@@ -55,21 +55,21 @@ async def _examples(context: Context, argument: str) -> View:
     return View("examples", text, {"examples": data})
 
 
-def _plain_settings(table: Any = Settings, prefix: str = "") -> Iterator[tuple[str, inspect.Type]]:
-    """Those that hold one value. Lists and tables are edited in the file."""
-    info = inspect.type_info(table)
-    assert isinstance(info, inspect.StructType)
-    for field, declared in zip(info.fields, structs.fields(table), strict=True):
-        kind, hint = field.type, declared.type
-        if isinstance(kind, inspect.UnionType):
-            kind, hint = kind.types[0], get_args(hint)[0]
-        if isinstance(kind, inspect.LiteralType):
-            # msgspec sorts the values, and a picker should keep their order.
-            kind = inspect.LiteralType(get_args(hint))
-        if isinstance(kind, inspect.StructType) and kind is field.type:
-            yield from _plain_settings(kind.cls, f"{prefix}{field.name}.")
-        elif isinstance(kind, _PLAIN_TYPES) and prefix + field.name not in _ELSEWHERE:
-            yield prefix + field.name, kind
+def _plain_settings(table: type[Struct] = Settings, prefix: str = "") -> dict[str, tuple[str, ...]]:
+    """Those that hold one value, each with the words that it takes, if any."""
+    found: dict[str, tuple[str, ...]] = {}
+    for field in structs.fields(table):
+        key, kind = prefix + field.name, field.type
+        if NoneType in get_args(kind) or get_origin(kind) is Annotated:
+            kind = get_args(kind)[0]
+        if hasattr(kind, "__struct_fields__"):
+            found |= _plain_settings(kind, f"{key}.")
+        elif get_origin(kind) is Literal:
+            # `bypass` is only ever entered by name.
+            found[key] = tuple(word for word in get_args(kind) if word != "bypass")
+        elif get_origin(kind) not in (list, dict) and key not in _ELSEWHERE:
+            found[key] = ("true", "false") if kind is bool else ()
+    return found
 
 
 def _value(context: Context, key: str) -> Any:
@@ -80,45 +80,38 @@ def _spelled(value: Any) -> str:
     return _DEFAULT if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _words(kind: inspect.Type) -> list[str]:
-    listed = kind.values if isinstance(kind, inspect.LiteralType) else ()
-    words = ("true", "false") if isinstance(kind, inspect.BoolType) else map(str, listed)
-    # `bypass` is only ever entered by name.
-    return [*(word for word in words if word != "bypass"), _DEFAULT]
+def _listing(context: Context) -> View:
+    origin = context.config.origin
+    rows = [(key, _value(context, key), origin(tuple(key.split(".")))) for key in _plain_settings()]
+    table = fenced(columns((key, _spelled(now), source) for key, now, source in rows))
+    data = [{"key": key, "value": now, "origin": source} for key, now, source in rows]
+    return View("settings", f"{table}\n\n`/settings KEY VALUE` saves one.", {"settings": data})
 
 
 async def _settings(context: Context, argument: str) -> View | Said:
-    kinds = dict(_plain_settings())
-    key, value = split_first(argument.replace("=", " ", 1))
-    if not key and context.questions.can_choose:
-        if not (
-            key := await context.questions.choose("setting", "Change which setting?", _keys(context)) or ""
-        ):
-            return Said("Nothing was changed.")
-    elif not key:
-        rows = [
-            (name, _value(context, name), context.config.origin(tuple(name.split(".")))) for name in kinds
-        ]
-        table = fenced(columns((name, _spelled(now), origin) for name, now, origin in rows))
-        data = [{"key": name, "value": now, "origin": origin} for name, now, origin in rows]
-        return View("settings", f"{table}\n\n`/settings KEY VALUE` saves one.", {"settings": data})
-    if (key := key.lower().replace("-", "_")) in _ELSEWHERE:
+    typed, value = split_first(argument.replace("=", " ", 1))
+    if not typed and not context.questions.can_choose:
+        return _listing(context)
+    key = typed or await context.questions.choose("setting", "Change which setting?", _keys(context))
+    if not key:
+        return Said("Nothing was changed.")
+    key = key.lower().replace("-", "_")
+    if key in _ELSEWHERE:
         raise UsageError("/model chooses the model and its server.")
-    if key not in kinds:
+    if key not in (known := _plain_settings()):
         where = f"Lists and tables are edited in {context.config.user_file}."
-        raise UsageError(f"/settings has no {key[:80]!r}.{suggestion(key, kinds)} {where}")
-    return await _change(context, key, kinds[key], value.strip("'\""))
+        raise UsageError(f"/settings has no {key[:80]!r}.{suggestion(key, known)} {where}")
+    return await _change(context, key, value.strip("'\""))
 
 
 async def _thinking(context: Context, level: str) -> Said:
-    return await _change(context, "thinking", dict(_plain_settings())["thinking"], level)
+    return await _change(context, "thinking", level)
 
 
-async def _change(context: Context, key: str, kind: inspect.Type, value: str | None) -> Said:
+async def _change(context: Context, key: str, value: str | None) -> Said:
     if not value:
-        words = _words(kind)
-        options, now = (Option(word, word) for word in words), _spelled(_value(context, key))
-        value = await context.questions.choose(key, key, options, current=now, accepts_text=len(words) == 1)
+        options, now = _options(key), _spelled(_value(context, key))
+        value = await context.questions.choose(key, key, options, current=now, accepts_text=len(options) == 1)
     if value:
         context.config.save(key, None if value.strip().lower() == _DEFAULT else value)
     now = _value(context, key)
@@ -127,11 +120,15 @@ async def _change(context: Context, key: str, kind: inspect.Type, value: str | N
 
 
 def _keys(context: Context, typed: str = "") -> Iterable[Option]:
-    return (Option(key, key, _spelled(_value(context, key))) for key, _ in _plain_settings())
+    return (Option(key, key, _spelled(_value(context, key))) for key in _plain_settings())
+
+
+def _options(key: str) -> list[Option]:
+    return [Option(word, word) for word in (*_plain_settings()[key], _DEFAULT)]
 
 
 def _levels(context: Context, typed: str) -> Iterable[Option]:
-    return (Option(word, word) for word in _words(dict(_plain_settings())["thinking"]))
+    return _options("thinking")
 
 
 COMMANDS = (

@@ -197,7 +197,7 @@ def test_a_bad_call_goes_back_to_the_model(agent, mock, made, advice):
 
 
 def test_a_bug_ends_only_its_turn(agent, mock, home, project):
-    broken = "import agentd.turn as t, agentd.cli as c; t._Repeats.check = None; raise SystemExit(c.main())"
+    broken = "import agentd.loop as t, agentd.cli as c; t._Repeats.check = None; raise SystemExit(c.main())"
     mock.script(calls(call("list_dir", path=".")), say("fine"))
     daemon = agent.python("-c", broken, "chat", "--json", *agent.flags)
     assert daemon.turn("go")["outcome"] == "error"
