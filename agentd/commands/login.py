@@ -21,7 +21,7 @@ async def _setup(context: Context, argument: str) -> Said:
 
 async def _login(context: Context, argument: str) -> Said:
     from agentd.features.setup import adopt, ask_key, ask_model, ask_provider
-    from agentd.providers.login import named_provider
+    from agentd.providers.keys.login import named_provider
 
     _need_person(context, "Pipe the key to `agent login PROVIDER`.")
     name = named_provider(argument, context.settings) if argument else await ask_provider(context)
@@ -33,7 +33,7 @@ async def _login(context: Context, argument: str) -> Said:
 
 
 async def _logout(context: Context, argument: str) -> Said:
-    from agentd.providers.login import log_out
+    from agentd.providers.keys.login import log_out
 
     return Said(await log_out(context.models, context.settings, argument))
 
@@ -44,13 +44,13 @@ def _need_person(context: Context, otherwise: str) -> None:
 
 
 def _providers(context: Context, typed: str) -> Iterable[Option]:
-    from agentd.providers.login import key_takers
+    from agentd.providers.keys.login import key_takers
 
     return [Option(name, name) for name in key_takers(context.settings)]
 
 
 def _stored(context: Context, typed: str) -> Iterable[Option]:
-    from agentd.providers.login import logged_in
+    from agentd.providers.keys.login import logged_in
 
     return [Option(name, name) for name in logged_in()]
 

@@ -12,7 +12,7 @@ from agentd.markup import code, columns, fenced
 from agentd.providers.presets import checked_address, provider_name, provider_names, turned_off_by
 
 if TYPE_CHECKING:
-    from agentd.providers.offers import Offer
+    from agentd.providers.catalogue.offers import Offer
 
 
 async def _model(context: Context, argument: str) -> View | Said:
@@ -121,7 +121,7 @@ async def _models(context: Context, argument: str) -> View | Said:
 
 
 async def _offers(context: Context, provider: str | None) -> "tuple[list[Offer], list[str]]":
-    from agentd.providers.offers import find_offers
+    from agentd.providers.catalogue.offers import find_offers
 
     return await find_offers(context.models, context.settings, context.model, provider)
 

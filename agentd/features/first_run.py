@@ -27,7 +27,7 @@ class FirstRun(Feature):
         context = self.context
         if context.model:
             return
-        from agentd.providers.discovery import discover
+        from agentd.providers.catalogue.discovery import discover
 
         found = await discover(context.models, context.settings)
         for problem in found.passed_over:

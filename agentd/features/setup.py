@@ -10,9 +10,9 @@ from agentd.features.model_choice import ModelChoice
 from agentd.local.engines import not_installed
 from agentd.local.weights import DEFAULTS, amount, fitting_defaults, memory
 from agentd.providers.advice import sentence
-from agentd.providers.discovery import DEFAULT_MODELS, served_models
+from agentd.providers.catalogue.discovery import DEFAULT_MODELS, served_models
 from agentd.providers.failures import Failure
-from agentd.providers.login import key_takers, log_in
+from agentd.providers.keys.login import key_takers, log_in
 from agentd.providers.presets import Provider, checked_address, presets
 
 # A client that picks the first option of everything would go round for ever.

@@ -5,7 +5,7 @@ import re
 from agentd.conversation import Reply, Usage
 from agentd.errors import ExitStatus
 from agentd.model import ModelError, Request
-from agentd.providers.dialect import Facts
+from agentd.providers.dialects.dialect import Facts
 from agentd.providers.failures import Failure
 from agentd.providers.presets import Provider, is_loopback
 

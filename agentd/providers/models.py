@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from agentd.errors import UsageError, suggestion
 from agentd.events import Events
 from agentd.model import Model
-from agentd.providers.keys import Keys
+from agentd.providers.keys.lookup import Keys
 from agentd.providers.presets import Provider, find_provider, presets, provider_name, provider_names
 from agentd.settings import Settings
 

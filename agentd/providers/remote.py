@@ -16,18 +16,18 @@ from agentd.errors import suggestion
 from agentd.events import Notice
 from agentd.model import Listener, ModelError, Request
 from agentd.providers import advice
-from agentd.providers.dialect import Facts, merged
-from agentd.providers.draft import Draft, joined
+from agentd.providers.catalogue.probes import learn_facts, list_models
+from agentd.providers.dialects.dialect import Facts, merged
+from agentd.providers.dialects.draft import Draft, joined
+from agentd.providers.dialects.history import HistoryEncoder, image_keys
 from agentd.providers.failures import Failure
-from agentd.providers.history import HistoryEncoder, image_keys
 from agentd.providers.limits import Retrying
 from agentd.providers.presets import is_loopback
-from agentd.providers.probes import learn_facts, list_models
 from agentd.providers.server import Server
 from agentd.settings import Settings
 
 if TYPE_CHECKING:
-    from agentd.providers.prices import Listing
+    from agentd.providers.catalogue.prices import Listing
 
 _BYTES_PER_TOKEN = 4
 _LONGEST_BACKOFF, _LONGEST_WAIT = 30, 900
@@ -71,7 +71,7 @@ class RemoteModel:
         await self._probe()
         async with self._pricing:
             if self._listing is None and self.provider.catalogue:
-                from agentd.providers.prices import look_up
+                from agentd.providers.catalogue.prices import look_up
 
                 self._listing = await look_up(self.provider.catalogue, self._model)
 
@@ -197,7 +197,7 @@ class RemoteModel:
         """The user's price, else the server's own figure, else the price list's."""
         for pattern, prices in self.provider.prices.items():
             if pattern == self._model or fnmatchcase(self._model, pattern):
-                from agentd.providers.prices import flat
+                from agentd.providers.catalogue.prices import flat
 
                 return replace(usage, cost=flat(prices).cost(usage))
         return (

@@ -11,11 +11,11 @@ import msgspec
 
 from agentd.errors import UsageError
 from agentd.model import Listener
-from agentd.providers.chat_completions import ChatCompletions
 from agentd.providers.connections import endpoint, open_client
-from agentd.providers.dialect import Dialect, Json, Reader
+from agentd.providers.dialects.chat_completions import ChatCompletions
+from agentd.providers.dialects.dialect import Dialect, Json, Reader
 from agentd.providers.failures import Failure, from_response
-from agentd.providers.keys import Keys
+from agentd.providers.keys.lookup import Keys
 from agentd.providers.limits import rate_limit
 from agentd.providers.presets import Provider
 from agentd.providers.streaming import follow
@@ -142,11 +142,11 @@ def _dialect(provider: Provider) -> Dialect:
         case "compat":
             return ChatCompletions(provider)
         case "openai":
-            from agentd.providers.responses import Responses
+            from agentd.providers.dialects.responses import Responses
 
             return Responses(provider)
         case "anthropic":
-            from agentd.providers.messages import Messages
+            from agentd.providers.dialects.messages import Messages
 
             return Messages(provider)
 

@@ -10,9 +10,9 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from agentd.model import Listener
-from agentd.providers.dialect import Reader
+from agentd.providers.dialects.dialect import Reader
+from agentd.providers.dialects.sse import EventParser
 from agentd.providers.failures import Failure, from_error
-from agentd.providers.sse import EventParser
 
 if TYPE_CHECKING:
     import httpx

@@ -21,8 +21,8 @@ from agentd.feature import Feature
 from agentd.git import git
 from agentd.launch import Launch
 from agentd.project import find_project
-from agentd.providers.scripted import FILES, TASK, TEST_COMMAND, ScriptedModel
 from agentd.subcommands.chat import PYTHON
+from agentd.subcommands.demo_script import FILES, TASK, TEST_COMMAND, ScriptedModel
 
 _SECONDS_PER_WORD = 0.04
 

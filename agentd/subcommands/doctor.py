@@ -29,9 +29,9 @@ from agentd.local.engines import Engines
 from agentd.model import Request, ToolSpec
 from agentd.processes import find_program, run
 from agentd.project import find_project
-from agentd.providers.discovery import discover
-from agentd.providers.key_store import key_file
-from agentd.providers.login import logged_in, other_source
+from agentd.providers.catalogue.discovery import discover
+from agentd.providers.keys.login import logged_in, other_source
+from agentd.providers.keys.store import key_file
 from agentd.providers.models import Models
 from agentd.providers.presets import provider_names
 from agentd.sandbox.sandbox import Sandbox

@@ -13,7 +13,7 @@ from agentd.errors import UsageError
 from agentd.events import Events
 from agentd.launch import Launch
 from agentd.project import find_project
-from agentd.providers.login import MAX_KEY, key_takers, log_in, named_provider
+from agentd.providers.keys.login import MAX_KEY, key_takers, log_in, named_provider
 from agentd.providers.models import Models
 from agentd.settings import Settings
 

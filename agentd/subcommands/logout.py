@@ -9,7 +9,7 @@ from agentd.config import Config
 from agentd.events import Events
 from agentd.launch import Launch
 from agentd.project import find_project
-from agentd.providers.login import log_out
+from agentd.providers.keys.login import log_out
 from agentd.providers.models import Models
 
 

@@ -22,12 +22,12 @@ with atheris.instrument_imports(include=["agentd", "agent_frontend", "agent_prot
     from agent_protocol.framing import BadLine, LineSplitter, decode_client_line, encode_line
     from agentd.compute.fast_path import compute
     from agentd.errors import UserError
-    from agentd.providers.chat_completions import ChatCompletions
-    from agentd.providers.draft import Draft
+    from agentd.providers.dialects.chat_completions import ChatCompletions
+    from agentd.providers.dialects.draft import Draft
+    from agentd.providers.dialects.messages import Messages
+    from agentd.providers.dialects.responses import Responses
+    from agentd.providers.dialects.sse import EventParser
     from agentd.providers.failures import Failure
-    from agentd.providers.messages import Messages
-    from agentd.providers.responses import Responses
-    from agentd.providers.sse import EventParser
     from agentd.session.entries import read_contents
     from agentd.session.session import Session
 
@@ -164,11 +164,11 @@ def json_mutator(words):
 
 
 def words_in(folder):
-    text = "".join(path.read_text() for path in sorted((ROOT / folder).glob("*.py")))
+    text = "".join(path.read_text() for path in sorted((ROOT / folder).rglob("*.py")))
     return sorted(set(re.findall(r'"([A-Za-z_.]{2,50})"', text)))
 
 
-JSON_SOURCES = {wire: "protocol/agent_protocol", sse: "agentd/providers", session: "agentd/session"}
+JSON_SOURCES = {wire: "protocol/agent_protocol", sse: "agentd/providers/dialects", session: "agentd/session"}
 
 
 def main():

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from agentd.providers.discovery import DEFAULT_MODELS
+from agentd.providers.catalogue.discovery import DEFAULT_MODELS
 from agentd.settings import DiscoverySettings
 
 

@@ -30,7 +30,7 @@ def test_the_demo_runs_through_whatever_the_settings_and_leaves_nothing(agent, h
 
 def test_the_demo_does_not_claim_a_fix_that_failed(agent):
     start = (
-        "import sys, agentd.cli, agentd.providers.scripted as script;"
+        "import sys, agentd.cli, agentd.subcommands.demo_script as script;"
         "script.FILES['test_stats.py'] = script.FILES['test_stats.py'].replace('2.5', '7');"
         "sys.exit(agentd.cli.main())"
     )

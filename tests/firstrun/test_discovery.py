@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from agentd.providers.discovery import DEFAULT_MODELS
+from agentd.providers.catalogue.discovery import DEFAULT_MODELS
 from agentd.providers.presets import presets
 from tests.support.daemon import AGENT
 from tests.support.mock_model import MockModel, say

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentd.providers.key_store import key_file
+from agentd.providers.keys.store import key_file
 from tests.support.daemon import AGENT
 from tests.support.mock_model import call, calls, say
 from tests.support.tmux import Tmux

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from agentd.errors import UsageError
-from agentd.providers.key_store import key_file, load_key, stored_keys
-from agentd.providers.login import _tidy
+from agentd.providers.keys.login import _tidy
+from agentd.providers.keys.store import key_file, load_key, stored_keys
 from agentd.storage import write_private
 from tests.support.daemon import AGENT
 from tests.support.mock_model import MockModel, call, calls, hold, say

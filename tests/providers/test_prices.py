@@ -7,7 +7,7 @@ import genai_prices
 import pytest
 
 from agentd.conversation import Usage
-from agentd.providers import prices
+from agentd.providers.catalogue import prices
 from tests.support.chunks import DONE, chunk
 from tests.support.mock_model import call, calls, raw, say
 

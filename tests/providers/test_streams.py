@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from agentd.conversation import UserMessage
 from agentd.model import Request
-from agentd.providers.chat_completions import ChatCompletions
-from agentd.providers.draft import Draft, joined
+from agentd.providers.dialects.chat_completions import ChatCompletions
+from agentd.providers.dialects.draft import Draft, joined
+from agentd.providers.dialects.history import HistoryEncoder
+from agentd.providers.dialects.messages import Messages
+from agentd.providers.dialects.responses import Responses
+from agentd.providers.dialects.sse import EventParser
 from agentd.providers.failures import Failure, from_response
-from agentd.providers.history import HistoryEncoder
-from agentd.providers.messages import Messages
 from agentd.providers.presets import Provider
-from agentd.providers.responses import Responses
-from agentd.providers.sse import EventParser
 from tests.support.chunks import DONE, chunk, fragment
 
 A, B = '{"path": "a"}', '{"path": "b"}'

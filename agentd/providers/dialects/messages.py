@@ -8,9 +8,9 @@ from msgspec import Raw
 from agent_protocol.client_lines import Image
 from agentd.conversation import Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 from agentd.model import Request
-from agentd.providers.blocks import Block, BlockReader, in_order
-from agentd.providers.dialect import Dialect, Facts, Json, fitting_id, fitting_name
-from agentd.providers.draft import Draft, Stop, joined, json_object, tokens
+from agentd.providers.dialects.blocks import Block, BlockReader, in_order
+from agentd.providers.dialects.dialect import Dialect, Facts, Json, fitting_id, fitting_name
+from agentd.providers.dialects.draft import Draft, Stop, joined, json_object, tokens
 from agentd.providers.failures import Failure
 from agentd.settings import Thinking
 

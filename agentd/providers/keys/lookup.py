@@ -7,7 +7,7 @@ import anyio
 import anyio.to_thread
 
 from agentd.errors import UsageError
-from agentd.providers.key_store import load_key, stored_keys
+from agentd.providers.keys.store import load_key, stored_keys
 from agentd.providers.presets import Provider
 from agentd.secrets import Secrets
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from agentd.providers.dialect import Facts
-from agentd.providers.draft import tokens
+from agentd.providers.dialects.dialect import Facts
+from agentd.providers.dialects.draft import tokens
 from agentd.providers.failures import Failure
 from agentd.providers.server import PAGE_SECONDS, Server
 

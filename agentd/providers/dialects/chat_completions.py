@@ -8,7 +8,7 @@ from agent_protocol.client_lines import Image
 from agent_protocol.framing import encode_line
 from agentd.conversation import Message, Reply, ToolResult, Usage, UserMessage
 from agentd.model import Request
-from agentd.providers.dialect import (
+from agentd.providers.dialects.dialect import (
     Dialect,
     Facts,
     Json,
@@ -19,9 +19,9 @@ from agentd.providers.dialect import (
     fitting_name,
     merged,
 )
-from agentd.providers.draft import Draft, OpenCall, Stop, joined, json_object, tokens
+from agentd.providers.dialects.draft import Draft, OpenCall, Stop, joined, json_object, tokens
+from agentd.providers.dialects.sse import DONE
 from agentd.providers.failures import from_error
-from agentd.providers.sse import DONE
 from agentd.settings import Thinking
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")

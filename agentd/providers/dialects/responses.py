@@ -5,8 +5,8 @@ from typing import Any
 from agent_protocol.client_lines import Image
 from agentd.conversation import Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 from agentd.model import Request
-from agentd.providers.blocks import Block, BlockReader, in_order
-from agentd.providers.dialect import (
+from agentd.providers.dialects.blocks import Block, BlockReader, in_order
+from agentd.providers.dialects.dialect import (
     Dialect,
     Facts,
     Json,
@@ -15,7 +15,7 @@ from agentd.providers.dialect import (
     fitting_id,
     fitting_name,
 )
-from agentd.providers.draft import Draft, tokens
+from agentd.providers.dialects.draft import Draft, tokens
 from agentd.providers.failures import from_error
 from agentd.settings import Thinking
 

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from agentd.errors import UserError
 from agentd.model import Model
 from agentd.providers.advice import key_cure, sentence
-from agentd.providers.dialect import Facts
+from agentd.providers.catalogue.probes import list_models
+from agentd.providers.dialects.dialect import Facts
 from agentd.providers.failures import Failure
-from agentd.providers.keys import has_key
+from agentd.providers.keys.lookup import has_key
 from agentd.providers.models import Models
 from agentd.providers.presets import provider_names
-from agentd.providers.probes import list_models
 from agentd.settings import Settings
 
 

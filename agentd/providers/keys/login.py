@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from agentd.errors import UsageError, UserError, suggestion
 from agentd.providers.advice import sentence
-from agentd.providers.discovery import DEFAULT_MODELS
+from agentd.providers.catalogue.discovery import DEFAULT_MODELS
 from agentd.providers.failures import Failure
-from agentd.providers.key_store import delete_keys, save_key, stored_keys
+from agentd.providers.keys.store import delete_keys, save_key, stored_keys
 from agentd.providers.models import Models
 from agentd.providers.presets import Provider, presets, provider_name, provider_names
 from agentd.secrets import MASK

@@ -11,7 +11,7 @@ from msgspec import Struct
 from agent_protocol.client_lines import Image
 from agentd.conversation import Message, ToolCall
 from agentd.model import Request
-from agentd.providers.draft import Draft, json_object
+from agentd.providers.dialects.draft import Draft, json_object
 from agentd.providers.presets import Provider
 from agentd.settings import Thinking
 

@@ -57,7 +57,7 @@ async def look_up(provider: str, model: str) -> Listing:
     name = f"{provider}/{model}"
     if (listing := _read().models.get(name)) is not None:
         return listing
-    command = [sys.executable, "-P", "-E", "-m", "agentd.providers.price_child", provider, model]
+    command = [sys.executable, "-P", "-E", "-m", "agentd.providers.catalogue.price_child", provider, model]
     with suppress(OSError, ValueError), anyio.move_on_after(_CHILD_SECONDS):
         done = await processes.run(command, cwd="/")
         listing = msgspec.json.decode(done.stdout, type=Listing)

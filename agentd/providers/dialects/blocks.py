@@ -6,8 +6,8 @@ The payload is that sequence without the text and calls, which the Reply already
 from typing import Any, Literal
 
 from agentd.conversation import Reply, ToolCall
-from agentd.providers.dialect import Json, Reader
-from agentd.providers.draft import Draft, OpenCall, joined
+from agentd.providers.dialects.dialect import Json, Reader
+from agentd.providers.dialects.draft import Draft, OpenCall, joined
 
 
 class Block:

@@ -6,8 +6,8 @@ import anyio
 from msgspec import Struct
 
 from agentd.errors import UsageError, suggestion
-from agentd.providers.key_store import stored_keys
-from agentd.providers.keys import has_key
+from agentd.providers.keys.lookup import has_key
+from agentd.providers.keys.store import stored_keys
 from agentd.providers.models import Models
 from agentd.providers.presets import Provider, provider_name, provider_names, turned_off_by
 from agentd.settings import Settings
@@ -50,8 +50,8 @@ async def discover(models: Models, settings: Settings) -> Finding:
 
 async def served_models(models: Models, provider: Provider) -> list[str]:
     """Those that may be able to call tools, the likeliest to suit first. Raises Failure."""
+    from agentd.providers.catalogue.probes import list_models
     from agentd.providers.failures import Failure
-    from agentd.providers.probes import list_models
 
     listed = await list_models(models.server(provider))
     usable = [name for name, facts in listed.items() if facts.tools is not False]

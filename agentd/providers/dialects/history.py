@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from agent_protocol.framing import encode_line
 from agentd.conversation import Message, Reply
 from agentd.model import Request
-from agentd.providers.dialect import Dialect, Json
+from agentd.providers.dialects.dialect import Dialect, Json
 
 _VERSION = 1
 # Roles and sub-agents take turns on one model.
