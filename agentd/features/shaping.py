@@ -10,7 +10,7 @@ from agentd.conversation import Reply, UserMessage
 from agentd.errors import UserError
 from agentd.events import Details, Responded
 from agentd.feature import Feature
-from agentd.turn import remind, run_lane
+from agentd.loop import remind, run_lane
 
 if TYPE_CHECKING:
     from agentd.output_schema import OutputSchema
