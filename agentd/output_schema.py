@@ -31,7 +31,9 @@ class OutputSchema:
             dialect = validator_for(schema, Draft202012Validator)
             dialect.check_schema(schema)
             root = specification_with(schema.get("$schema", ""), DRAFT202012).create_resource(schema)
-            _follow_references(root, Registry().resolver_with_root(root))
+            # Crawled once here, or each $ref to an anchor would crawl the whole file again.
+            registry = Registry().with_resource(root.id() or "", root).crawl()
+            _follow_references(root, registry.resolver_with_root(root))
         except Unresolvable as error:
             raise UsageError(f"{path}: the $ref {error.ref!r} leads to nothing in that file.") from None
         except OSError as error:
@@ -46,7 +48,7 @@ class OutputSchema:
             raise UsageError(f"{path} is not valid JSON: {error}.") from None
         self.text = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
         # With the default registry, a $ref would be fetched from the network.
-        self._validator = dialect(schema, registry=Registry())
+        self._validator = dialect(schema, registry=registry)
 
     def problems(self, reply: str) -> tuple[str, ...]:
         try:

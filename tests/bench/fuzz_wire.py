@@ -1,12 +1,10 @@
 """The `wire` target of fuzz.py: every line that a face takes from outside. Nothing here runs a line."""
 
 import json
-import random
 import re
 from contextlib import suppress
 from pathlib import Path
 
-import atheris
 import msgspec
 
 from agent_protocol.framing import BadLine, LineSplitter, decode_client_line, decode_daemon_line, encode_line
@@ -17,7 +15,6 @@ from agentd.faces.printer import Printer
 from agentd.faces.streams import Outbox
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-_ODD_VALUES = (None, True, -1, 2**64, 1.5, "", "\0\x1b[2J", "\ud83d", [], {}, [[]], {"a": {}})
 _LINES = (
     {"type": "hello", "client": "c", "version": 1, "effects": ["approve"]},
     {"type": "message", "text": "a", "mode": "steer", "images": [{"mediaType": "image/png", "data": "aGk="}]},
@@ -44,31 +41,9 @@ _LINES = (
 )
 
 
-def seeds():
+def wire_seeds():
     saved = [line for path in FIXTURES.glob("transcripts/*") for line in path.read_text().splitlines()]
     return [*map(json.dumps, _LINES), *saved, *(FIXTURES / "stream-v1.jsonl").read_text().splitlines()]
-
-
-def mutate(data, max_size, seed):
-    """The decoder is in C, where the fuzzer sees no branches, so most changes keep the line valid JSON."""
-    chance = random.Random(seed)
-
-    def changed(value):
-        if isinstance(value, dict | list) and value and chance.random() < 0.9:
-            key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
-            if chance.random() < 0.1:
-                del value[key]
-            else:
-                value[key] = changed(value[key])
-            return value
-        if isinstance(value, str) and chance.random() < 0.6:
-            return atheris.Mutate(value.encode(errors="replace"), len(value) + 20).decode(errors="replace")
-        return chance.choice(_ODD_VALUES)
-
-    if chance.random() < 0.8:
-        with suppress(ValueError, RecursionError):
-            return json.dumps(changed(json.loads(data))).encode()[:max_size]
-    return atheris.Mutate(data, max_size)
 
 
 def wire(data):
