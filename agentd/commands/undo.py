@@ -11,12 +11,12 @@ from agentd.context import Context
 from agentd.errors import UsageError, UserError
 from agentd.feature import Command, Said
 from agentd.features.undo import Undo
+from agentd.loop import remind
 from agentd.markup import counted, fenced
 from agentd.session import restore
 from agentd.session.snapshots import Change
 from agentd.session.timeline import TOPIC, Forgotten, Record, Restored, Timeline
 from agentd.tools.clipping import clip
-from agentd.turn import remind
 
 _NAMED = 8
 _DIFF_CHARACTERS = 200_000
