@@ -29,7 +29,11 @@ GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 
 def within(path: Path | str, folders: Iterable[Path | str]) -> bool:
     """Whether the path is one of these, or inside one."""
-    return f"{path}/".startswith(tuple(f"{str(folder).rstrip('/')}/" for folder in folders))
+    return f"{path}/".startswith(_prefixes(folders))
+
+
+def _prefixes(folders: Iterable[Path | str]) -> tuple[str, ...]:
+    return tuple([f"{str(folder).rstrip('/')}/" for folder in folders])
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:
@@ -74,7 +78,7 @@ class Access:
     def writing(self, path: Path) -> Literal["allowed", "outside", "protected"]:
         if _PROTECTED.search(str(path)) or within(path, self.protected()):
             return "protected"
-        hidden = within(path, self._secret_places) or (self._is_secret(path) and os.path.lexists(path))
+        hidden = self._covers(path) or (self._is_secret(path) and os.path.lexists(path))
         return "allowed" if within(path, self.writable()) and not hidden else "outside"
 
     def is_dotenv(self, path: Path) -> bool:
@@ -195,11 +199,20 @@ class Access:
         found = (Path(os.path.realpath(name)) for name in places.secret_places())
         return [path for path in found if not within(self._project.root, [path])]
 
+    @cached_property
+    def _secret_prefixes(self) -> tuple[str, ...]:
+        return _prefixes(self._secret_places)
+
+    def _covers(self, path: Path) -> list[Path]:
+        """The secret places that hold it. Most paths are in none, which one comparison shows."""
+        if not f"{path}/".startswith(self._secret_prefixes):
+            return []
+        return [place for place in self._secret_places if within(path, [place])]
+
     def _is_secret(self, path: Path) -> bool:
-        if within(path, self.own) and not within(path, (s for s in self._shared if within(s, self.own))):
+        if within(path, self.own) and not within(path, (s for s in self.shared() if within(s, self.own))):
             return True
-        covers = (place for place in self._secret_places if within(path, [place]))
-        return not all(map(self._is_named, covers)) or self.hides_file(path)
+        return not all(map(self._is_named, self._covers(path))) or self.hides_file(path)
 
     def _is_named(self, path: Path) -> bool:
         """`access.read` lifts the cover from a secret only by naming it exactly."""

@@ -1,7 +1,6 @@
 """/permissions, /tools and /trust."""
 
 from collections.abc import Iterable
-from typing import get_args
 
 from agent_protocol.daemon_lines import Option, View
 from agentd import trust
@@ -11,26 +10,26 @@ from agentd.feature import Command, Said
 from agentd.features.trust import Trust
 from agentd.gate.grants import Scope
 from agentd.markup import code
-from agentd.settings import Permission
+from agentd.words import split_first
 
 MODES: dict[str, str] = {
     "read-only": "only reads, and never asks",
     "plan": "only reads, and ends in a plan to accept",
     "edit": "asks before every write, and every command that is not read-only",
     "auto": "asks about dangerous commands, the network and anything outside the project",
-    "bypass": "never asks; deny rules, the sandbox and the audit log stay",
+    "bypass": "never asks; deny rules and the audit log stay, and leaving the sandbox takes an allow rule",
 }
 _NEXT = {"edit": "auto", "auto": "plan"}
 
 
 async def _permissions(context: Context, argument: str) -> View | Said:
-    word, rest = _split(argument)
-    if not word:
+    word, rest = split_first(argument.strip())
+    if not (word := word.lower()):
         return _listing(context)
     if word == "revoke":
         return await _revoke(context, rest)
     mode = _NEXT.get(context.gate.mode, "edit") if word == "next" else word
-    if mode not in get_args(Permission) or rest:
+    if mode not in MODES or rest:
         hint = suggestion(word, [*MODES, "revoke"])
         raise UsageError(f"Use /permissions with one of {', '.join(MODES)}, or revoke.{hint}")
     context.config.set("permission", mode)
@@ -83,9 +82,9 @@ def _grants(context: Context) -> list[tuple[Scope, str]]:
 
 
 async def _tools(context: Context, argument: str) -> View | Said:
-    word, name = _split(argument)
+    word, name = split_first(argument.strip())
     known, chosen = context.all_tools(), context.settings.tools
-    if word:
+    if word := word.lower():
         if word not in ("on", "off") or not name:
             raise UsageError("Use /tools, /tools on NAME or /tools off NAME.")
         if name not in known:
@@ -126,11 +125,6 @@ async def _trust(context: Context, argument: str) -> Said | None:
     else:
         return Said(f"Not trusted: {', '.join(found.files)}. /trust yes trusts them.")
     return None
-
-
-def _split(argument: str) -> tuple[str, str]:
-    word, rest = [*argument.split(maxsplit=1), "", ""][:2]
-    return word.lower(), rest.strip()
 
 
 def _complete_permissions(context: Context, typed: str) -> Iterable[Option]:

@@ -7,49 +7,37 @@ read-only must be shown to read nothing secret and nothing outside.
 import glob
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from agentd.access import Access, within
+from agentd.access import within
 from agentd.action import Reads, Runs, Writes
 from agentd.gate.classifier import Analysis, Part, Use, classify
-from agentd.gate.needs import Free, Need, need_of
+from agentd.gate.needs import FREE_IN, Free, Need, Policy, need_of
 from agentd.gate.repository import configured_program
 from agentd.gate.shell import Word
-from agentd.project import Project
 
 MAX_FILES = 20_000
 MAX_FOLDERS = 32
 
 
-class Surroundings(Struct, frozen=True):
-    """`relaxed` is true in `auto` and `bypass`; `ruled` finds paths that a rule keeps from being read."""
-
-    project: Project
-    access: Access
-    backend: str
-    online: bool
-    relaxed: bool
-    ruled: Callable[[Path], bool] | None
-
-
 class Line:
-    def __init__(self, effect: Runs, around: Surroundings) -> None:
-        self._around = around
-        self._sandboxed = around.backend != "off" and effect.reach != "outside"
-        self._walled = self._sandboxed and around.backend != "container"
+    def __init__(self, effect: Runs, policy: Policy) -> None:
+        self._policy = policy
+        self._sandboxed = policy.backend != "off" and effect.reach != "outside"
+        self._walled = self._sandboxed and policy.backend != "container"
         # Landlock cannot hide a file inside a folder that it shows.
-        self._hidden = self._walled and around.backend != "landlock"
-        self._anything_runs = self._sandboxed and around.relaxed and effect.reach == "sandbox"
-        self._kind = "shell" if effect.reach == "sandbox" or around.backend == "off" else effect.reach
+        self._hidden = self._walled and policy.backend != "landlock"
+        self._anything_runs = self._sandboxed and policy.mode in FREE_IN and effect.reach == "sandbox"
+        self._kind = "shell" if effect.reach == "sandbox" or policy.backend == "off" else effect.reach
         self._free: Free = "auto" if self._sandboxed else "bypass"
+        self._read_rules = [rule for rule in policy.deny + policy.ask if rule.holds_paths("read")]
         self._found = classify(effect.command)
-        self._folders = _folders(self._found, around.access.cwd)
+        self._folders = _folders(self._found, policy.access.cwd)
         self._files_left = MAX_FILES
 
     def needs(self) -> Iterator[Need]:
@@ -75,7 +63,7 @@ class Line:
             return Need(self._kind, part, part.level, part.reason, "read-only")
         if part.level == "dangerous":
             return Need("shell", part, part.level, part.reason, "bypass", True)
-        if part.network and (self._around.online or not self._walled):
+        if part.network and (self._policy.online or not self._walled):
             return Need("shell", part, part.level, f"{part.reason}, and reaches the network", "bypass")
         return Need("shell", part, part.level, part.reason, self._free)
 
@@ -83,7 +71,7 @@ class Line:
         """Only the real program is read-only, and git only in a repository that makes it run nothing."""
         if part.level != "read-only" or self._anything_runs:
             return part
-        name, root = part.words[0].text, self._around.project.root
+        name, root = part.words[0].text, self._policy.project.root
         found = shutil.which(name)
         problem = None
         if found and root != root.parent and within(os.path.abspath(found), [root]):
@@ -96,7 +84,7 @@ class Line:
     def _git_problem(self) -> str | None:
         if self._folders is None:
             return "git may run in any repository"
-        return configured_program(self._around.project, self._around.access, self._folders)
+        return configured_program(self._policy.project, self._policy.access, self._folders)
 
     def _writes(self, word: Word, free: Free) -> Iterator[Need]:
         """A program's own operands are as free as the program is; a redirection needs leave of its own."""
@@ -104,7 +92,7 @@ class Line:
         if paths is None and (free != "read-only" or not self._sandboxed):
             yield self._unknown(word, "write")
         for path in paths or ():
-            need = need_of(Writes(path), self._around.project, self._around.access, "bypass")
+            need = need_of(Writes(path), self._policy)
             if need.free == "never":
                 yield replace(need, free="bypass")
             elif need.free == "auto" or self._walled:
@@ -122,16 +110,16 @@ class Line:
                 continue
             if use == "names" and not os.path.isdir(path):
                 path = path.parent
-            need = self._read(path)
+            need = need_of(Reads(path), self._policy)
             if need.level == "read-only" and (self._walled or use == "mention"):
                 need = replace(need, free="read-only")
             yield need
-            if use in ("tree", "visible") and need.free == "read-only" and (careful or self._around.ruled):
+            if use in ("tree", "visible") and need.free == "read-only" and (careful or self._read_rules):
                 yield from islice(self._below(path, use == "tree", careful), 3)
 
     def _below(self, folder: Path, hidden_too: bool, careful: bool) -> Iterator[Need]:
         """The files under a folder that may not simply be read."""
-        access, ruled = self._around.access, self._around.ruled
+        access, root = self._policy.access, self._policy.project.root
         secret_places = set(map(str, access.hidden()))
         pending, seen = [folder], {folder}
         while pending:
@@ -145,14 +133,12 @@ class Line:
                 path = Path(os.path.realpath(entry) if entry.is_symlink() else entry.path)
                 suspect = entry.is_symlink() or entry.path in secret_places
                 suspect = suspect or access.is_dotenv(path) or access.matches_secret(path)
-                if (careful and suspect and access.reading(path) != "allowed") or (ruled and ruled(path)):
-                    yield self._read(path)
+                ruled = any(rule.catches_path("read", path, root) for rule in self._read_rules)
+                if ruled or (careful and suspect and access.reading(path) != "allowed"):
+                    yield need_of(Reads(path), self._policy)
                 elif os.path.isdir(path) and path not in seen:
                     seen.add(path)
                     pending.append(path)
-
-    def _read(self, path: Path) -> Need:
-        return need_of(Reads(path), self._around.project, self._around.access, "bypass")
 
     def _unknown(self, word: Word, verb: str) -> Need:
         reason = f"with {word.text} it may {verb} any file"

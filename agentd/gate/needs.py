@@ -12,12 +12,32 @@ from agentd.errors import UsageError
 from agentd.gate.rules import Rule, command_rule, parse_rule, path_rule
 from agentd.gate.verdict import Level
 from agentd.project import Project
+from agentd.settings import Permission
 
 if TYPE_CHECKING:
     from agentd.gate.classifier import Part
 
 # The first mode in which a need is met unasked. No mode meets the last two, and no rule meets the last.
 Free = Literal["read-only", "auto", "bypass", "rule", "never"]
+FREE_IN = {"auto": ("read-only", "auto"), "bypass": ("read-only", "auto", "bypass")}
+
+
+class Policy(Struct, frozen=True):
+    """What a call is judged by, as it stood when judging began. `allow` includes the grants.
+
+    `confined` is false only with `--sandbox off`: file tools keep to their folders without a back end too.
+    """
+
+    project: Project
+    access: Access
+    mode: Permission
+    only_reads: bool
+    backend: str
+    confined: bool
+    online: bool
+    deny: list[Rule]
+    ask: list[Rule]
+    allow: list[Rule]
 
 
 class Need(Struct, frozen=True):
@@ -75,10 +95,9 @@ class Need(Struct, frozen=True):
                 return command_rule(part, self.kind)
 
 
-def need_of(
-    effect: Reads | Writes | Fetches | Invokes, project: Project, access: Access, beyond: Free
-) -> Need:
+def need_of(effect: Reads | Writes | Fetches | Invokes, policy: Policy, beyond: Free = "bypass") -> Need:
     """`beyond` is what it takes to pass the limits that the sandbox keeps."""
+    access, show = policy.access, policy.project.show
     match effect:
         case Reads(path):
             match access.reading(path):
@@ -87,21 +106,16 @@ def need_of(
                 case "outside":
                     return Need("read", path, "read-only", f"{path} is outside the project", beyond, True)
                 case "secret":
-                    return Need(
-                        "read", path, "dangerous", f"{project.show(path)} holds secrets", beyond, True
-                    )
+                    return Need("read", path, "dangerous", f"{show(path)} holds secrets", beyond, True)
         case Writes(path):
             match access.writing(path):
                 case "allowed":
-                    return Need("write", path, "changes", f"it writes {project.show(path)}", "auto")
+                    return Need("write", path, "changes", f"it writes {show(path)}", "auto")
                 case "outside":
-                    return Need(
-                        "write", path, "changes", f"it writes {path}, outside its folders", beyond, True
-                    )
+                    reason = f"it writes {path}, outside its folders"
+                    return Need("write", path, "changes", reason, beyond, True)
                 case "protected":
-                    return Need(
-                        "write", path, "dangerous", f"{project.show(path)} is protected", "never", True
-                    )
+                    return Need("write", path, "dangerous", f"{show(path)} is protected", "never", True)
         case Fetches(url):
             host = host_of(url)
             return Need("fetch", host, "read-only", f"it reaches {host} over the network", "bypass")

@@ -1,6 +1,6 @@
 """Finds what would make a reading git command run a program: `git status` obeys the repository's settings.
 
-The three git calls made here run none themselves. They block, as judging a call is synchronous.
+The three git calls made here run none themselves. They block, as a line is judged in a thread.
 """
 
 import os

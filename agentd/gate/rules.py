@@ -91,11 +91,14 @@ class Rule(Struct, frozen=True):
             return glob.escape(str(path)) == os.path.normpath(named)
         return bool(_path_pattern(self.pattern, str(root), wide=False).match(str(path)))
 
+    def holds_paths(self, kind: str) -> bool:
+        """As an ask or deny rule. A bare one does if it looks like a path."""
+        bare_word = self.kind == "bare" and len(self.words) == 1
+        return self.kind == kind or (bare_word and ("." in self.pattern or "/" in self.pattern))
+
     def catches_path(self, kind: str, path: Path, root: Path) -> bool:
-        looks_like_path = self.kind == "bare" and len(self.words) == 1 and re.search(r"[./]", self.pattern)
-        return bool(
-            (self.kind == kind or looks_like_path)
-            and _path_pattern(self.pattern, str(root), wide=True).match(str(path))
+        return self.holds_paths(kind) and bool(
+            _path_pattern(self.pattern, str(root), wide=True).match(str(path))
         )
 
     def names_host(self, host: str) -> bool:

@@ -4,6 +4,7 @@ Success is remembered until the program, the boot or the container changes, so t
 """
 
 import os
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from agentd.processes import find_program
 from agentd.storage import cache_dir, private_dir
+from agentd.words import one_line
 
 _SECONDS = 5
 _CONTAINER = 'If this is a container that you can throw away, set access.backend = "container".'
@@ -98,15 +100,13 @@ def _bubblewrap(program: str) -> str | None:
 
 def _attempt(argv: list[str]) -> str | None:
     """What it said, if it failed."""
-    import subprocess
-
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, cwd="/")
     except OSError as error:
         return error.strerror
     except subprocess.TimeoutExpired:
         return f"no answer in {_SECONDS} s"
-    said = " ".join(done.stderr.decode(errors="replace").split())[:200]
+    said = one_line(done.stderr.decode(errors="replace"), 200)
     return (said or f"exit status {done.returncode}") if done.returncode else None
 
 

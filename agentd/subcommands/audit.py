@@ -14,6 +14,7 @@ from agentd.errors import ExitStatus, UserError
 from agentd.gate.audit import Record, log_path, read_record
 from agentd.gate.verify import known_logs, verify
 from agentd.project import find_project
+from agentd.words import one_line
 
 _WIDTH = 200
 
@@ -88,8 +89,7 @@ def _row(record: Record) -> str:
     if text is None and "reasons" in record.details:
         outcome = record.details.get("decision") or record.details.get("level")
         text = f"{outcome}: {'; '.join(record.details['reasons'])}"
-    text = " ".join((text or encode_line(record.details).decode()).split())
-    text = text if len(text) <= _WIDTH else f"{text[:_WIDTH]}…"
+    text = one_line(text or encode_line(record.details).decode(), _WIDTH)
     return harmless(f"{record.seq:>5}  {record.time[:19]}Z  {record.session}  {record.kind:<18}  {text}")
 
 

@@ -9,6 +9,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import anyio
+
 from agentd.access import Access
 from agentd.action import Runs, Writes
 from agentd.call_events import ToolCalled, ToolFinished
@@ -66,32 +68,35 @@ def count_questions(folder, mode, answer):
     return sum(len(one.asked) for one in steps)
 
 
-def milliseconds(work):
+async def milliseconds(work):
     times = []
     for _ in range(ROUNDS):
         began = time.perf_counter()
-        work()
+        await work()
         times.append(time.perf_counter() - began)
     return statistics.median(times) * 1000
 
 
-def time_steps(folder):
+async def time_steps(folder):
     project, events = find_project(str(repository(folder))), Events()
     events.audit = partial(Audit(project).write, session="bench")
     events.begin()
 
-    def one_step(gate, effect):
+    async def one_step(gate, effect):
         events.emit(ToolCalled("tool", {"input": str(effect)}, "summary"))
-        gate.judge("tool", [effect], events.emit)
+        await gate.decide("tool", [effect], events.emit)
         events.emit(ToolFinished("tool", False, "done", "x" * 2000, 0.1))
 
-    bare = milliseconds(lambda: subprocess.run(["bash", "-c", "true"]))
+    async def bash():
+        subprocess.run(["bash", "-c", "true"])
+
+    bare = await milliseconds(bash)
     print(f"\nJudging and auditing one call, median ms (`bash -c true` takes {bare:.2f})")
     for mode in ("auto", "edit"):
         settings = Settings(permission=mode)
         gate = Gate(settings, project, Access(settings, project), lambda: "bubblewrap", events)
         for effect in (Writes(folder / "calc.py"), Runs("echo 1"), Runs(_TEST), Runs("git status")):
-            took = milliseconds(partial(one_step, gate, effect))
+            took = await milliseconds(partial(one_step, gate, effect))
             print(f"  {mode}  {took:6.2f}  {took / bare:5.2f}x  {getattr(effect, 'command', 'a write')}")
 
 
@@ -107,7 +112,7 @@ def main():
             print(
                 f"  {mode}, answering {answer}: {count_questions(folder / f'{mode}-{answer}', mode, answer)}"
             )
-        time_steps(folder / "timed")
+        anyio.run(time_steps, folder / "timed")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """What each mode and rule decides. The gate is real, and nothing is run, so every back end can be named."""
 
 import subprocess
+import threading
+from functools import partial
 
+import anyio
 import msgspec
 import pytest
 
@@ -33,7 +36,8 @@ def gate(repository, home):
 
 
 def judge(gate, effect, tool="shell", **options):
-    return gate.judge(tool, [Runs(effect) if isinstance(effect, str) else effect], lambda _: None, **options)
+    effects = [Runs(effect) if isinstance(effect, str) else effect]
+    return anyio.run(partial(gate.decide, tool, effects, lambda _: None, **options))
 
 
 def test_the_modes(gate, repository, home):
@@ -181,3 +185,13 @@ def test_the_folders_that_a_pattern_passes_count_towards_the_limit(gate, reposit
     for number in range(11):
         (repository / f"a/{number}").mkdir()
     assert judge(gate("edit", "off"), "cat a/*/none").decision == "ask"
+
+
+@pytest.mark.anyio
+async def test_a_slow_line_holds_nothing_up_and_can_be_interrupted(gate, monkeypatch):
+    released, reported = threading.Event(), []
+    monkeypatch.setattr("agentd.gate.lines.configured_program", lambda *_: released.wait(5) and None)
+    with anyio.move_on_after(0.05) as scope:
+        await gate("edit").decide("shell", [Runs("git status")], reported.append)
+    released.set()
+    assert scope.cancelled_caught and not reported
