@@ -56,9 +56,7 @@ async def _switch(context: Context, typed: str) -> None:
     model = context.models.open(name)
     if remote := context.models.remote(model):
         if not await remote.server.has_key():
-            from agentd.providers.advice import key_cure
-
-            raise UserError(f"There is no API key for {remote.provider.name}. {key_cure(remote.provider)}")
+            raise UserError(f"There is no API key for {remote.provider.name}. {remote.provider.key_cure}")
         await remote.learn()
         if remote.facts.tools is False and context.tools():
             raise UserError(f"{name} cannot call tools, which this chat needs. {remote.provider.tools_cure}")

@@ -9,7 +9,6 @@ from agentd.features.first_run import FirstRun
 from agentd.features.model_choice import ModelChoice
 from agentd.local.engines import not_installed
 from agentd.local.weights import DEFAULTS, amount, fitting_defaults, memory
-from agentd.providers.advice import sentence
 from agentd.providers.catalogue.discovery import DEFAULT_MODELS, served_models
 from agentd.providers.failures import Failure
 from agentd.providers.keys.login import key_takers, log_in
@@ -61,7 +60,7 @@ async def ask_model(context: Context, provider: Provider) -> str | None:
     try:
         names, title = await served_models(context.models, provider), "Choose a model"
     except Failure as failure:
-        said = f"{provider.address}: {sentence(failure)}"
+        said = f"{provider.address}: {failure}"
         if failure.cause == "auth":
             context.events.notice(said)
             return await ask_model(context, provider) if await ask_key(context, provider) else None

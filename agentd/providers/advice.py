@@ -21,13 +21,13 @@ _CALL_AS_TEXT = (
 def model_error(name: str, provider: Provider, failure: Failure, hint: str = "") -> ModelError:
     """`hint` is a suggestion for a mistyped model."""
     status = f" (HTTP {failure.status})" if failure.status else ""
-    said = f"{name}{status}: {sentence(failure)}"
+    said = f"{name}{status}: {failure}"
     match failure.cause:
         case "overflow":
             cure = f" {provider.window_cure}" if not provider.catalogue else ""
             return ModelError(f"{said} Shorten the conversation with /compact or /new.{cure}", "overflow")
         case "auth":
-            error = ModelError(f"{said} {key_cure(provider)}", "auth")
+            error = ModelError(f"{said} {provider.key_cure}", "auth")
             # Without a status no server was asked: the key is missing from the set-up.
             error.status = ExitStatus.FAILED if failure.status else ExitStatus.USAGE
             return error
@@ -58,16 +58,6 @@ def model_error(name: str, provider: Provider, failure: Failure, hint: str = "")
             elif failure.status and 300 <= failure.status < 400:
                 cure = "Redirects are not followed, as they would carry the key. Give the final base URL."
     return ModelError(f"{said} {cure}")
-
-
-def key_cure(provider: Provider) -> str:
-    source = provider.api_key_env or f"api_key_env under [providers.{provider.name}]"
-    return f"Run `agent login {provider.name}`, or set {source}."
-
-
-def sentence(failure: Failure) -> str:
-    text = str(failure)
-    return text if text.endswith((".", "!", "?")) else f"{text}."
 
 
 def warnings(provider: Provider, facts: Facts, request: Request, reply: Reply, sent: int) -> dict[str, str]:

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal
 
+from agentd.words import one_line
+
 Cause = Literal[
     "transient",
     "connection",
@@ -29,11 +31,17 @@ _OVERFLOW = (
     "|maximum (context|prompt|model) length|(greater|longer) than the.{0,10} context length"
     "|reduce the length of the messages|exceeded model token limit"
 )
-_BILLING = "insufficient_quota|spend_limit_(exceeded|reached)|credit balance is too low"
+_BILLING = "insufficient_quota|spend_limit_(exceeded|reached)|credit balance is too low|billing_error"
+# Gemini's 429 for a day's quota, or for a model that the account's tier lacks.
+_QUOTA_SPENT = r'"quotaid": "[^"]*(perday|daily)|limit: 0(?![.\d]?\d)'
+_WAIT = r'(?:retry in |try again in |"retrydelay": ")(\d{1,9}(?:\.\d+)?)(ms|s)\b'
+_REFUSED_FOR_GOOD = r"invalid_request|invalid_prompt|_policy|data_residency"
 # The first that matches the body of a refused request names its cause.
 _CAUSES: tuple[tuple[Cause, str], ...] = (
+    # Groq could not parse its model's call, and quotes it.
+    ("transient", "tool_use_failed"),
     ("overflow", _OVERFLOW),
-    ("auth", "invalid_api_key|api key not valid|valid api key|incorrect api key|authentication_error"),
+    ("auth", "invalid_api_key|(valid|incorrect) api key|api key not valid|(authentication|permission)_error"),
     (
         "tools",
         "not support tool|tool choice requires|tools param requires|support tool use|tool calling.{0,9}not",
@@ -47,14 +55,15 @@ _CAUSES: tuple[tuple[Cause, str], ...] = (
     (
         "images",
         r"(not support|unsupported|invalid|not process|unknown variant).{0,40}(\bimage|vision|multimodal)"
-        r"|\bimage.{0,60}(not supported|only supported|exceed|not match)|not a multimodal",
+        r"|\bimage.{0,60}(not supported|only supported|exceed|not match)|not a multimodal"
+        r'|"code": "\w*image',
     ),
     ("missing", "model_not_found|model.{0,120}(not found|not exist)|invalid model|not a valid model"),
 )
 
 
 class Failure(Exception):
-    """One attempt failed. `wait` is how long the server asked us to stay away."""
+    """One attempt failed. The message is a sentence, and `wait` is how long the server asked us to wait."""
 
     def __init__(self, message: str, cause: Cause, status: int | None = None, body: str = "") -> None:
         super().__init__(message)
@@ -75,7 +84,8 @@ def from_response(status: int, headers: Mapping[str, str], data: bytes) -> Failu
     failure.retryable = {"true": True, "false": False}.get(
         headers.get("x-should-retry", ""), failure.retryable
     )
-    failure.wait = retry_after(headers)
+    if (wait := retry_after(headers)) is not None:
+        failure.wait = wait
     return failure
 
 
@@ -94,22 +104,30 @@ def from_error(error: Any, status: int | None = None) -> Failure:
             message = f"{message}: {metadata['raw']}"
         if status is None and isinstance(error.get("code"), int) and 400 <= error["code"] < 600:
             code = error["code"]
-    return Failure(" ".join(str(message)[:4000].split())[:600], _cause(code, body), status, body)
+    text = one_line(str(message), 600)
+    failure = Failure(
+        text if text.endswith((".", "!", "?", "…")) else f"{text}.", _cause(code, body), status, body
+    )
+    if failure.retryable and (wait := re.search(_WAIT, body)):
+        failure.wait = float(wait[1]) / (1000 if wait[2] == "ms" else 1)
+    return failure
 
 
 def _cause(status: int | None, body: str) -> Cause:
-    if status == 402 or re.search(_BILLING, body):
+    if status == 402 or re.search(_BILLING, body) or (status == 429 and re.search(_QUOTA_SPENT, body)):
         return "billing"
     if status == 429 or (status is None and re.search("rate_limit|slow_down", body)):
         return "rate"
     if status in (401, 403):
-        return "auth"
+        # OpenRouter's moderation also refuses with a 403.
+        return "other" if "flagged" in body else "auth"
     for cause, pattern in _CAUSES:
         if re.search(pattern, body):
             return cause
     if status is None:
-        return "other" if "invalid_request" in body else "transient"
-    if status in (408, 409) or status >= 500:
+        return "other" if re.search(_REFUSED_FOR_GOOD, body) else "transient"
+    # Groq's 498 is a lack of capacity, and Gemini's 499 a request that it dropped.
+    if status in (408, 409) or status >= 498:
         return "transient"
     return "overflow" if status == 413 else "missing" if status == 404 else "other"
 

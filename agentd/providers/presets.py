@@ -40,28 +40,34 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     families: list[str] = []
     # Its id in genai-prices. Only hosted services have one.
     catalogue: str | None = None
-    # The ways to ask the server about a model; see probes.py.
+    # The ways to ask the server about a model; see catalogue/probes.py.
     probes: tuple[str, ...] = ("models",)
     # Further fields of the request, by a pattern of model names.
     model_bodies: dict[str, dict[str, Any]] = {}
     window_cure: str = "Give the server a larger context window (for Ollama, set OLLAMA_CONTEXT_LENGTH)."
     tools_cure: str = "Choose a model that can call tools with /model, or turn on the server's tool parser."
 
-    # The rest concerns Chat Completions only. `thinking` has the fields for levels that are not sent by name.
+    # The rest concerns Chat Completions only.
     effort_field: str = "reasoning_effort"
-    thinking: dict[str, dict[str, Any]] = {}
-    reasoning_replay: Literal["received", "always", "never"] = "received"
+    # The thinking levels that it has, if not all, and the fields for `off`, if that is not the effort `none`.
+    efforts: tuple[str, ...] = ()
+    thinking_off: dict[str, Any] = {}
+    # Every reply in the history must have `reasoning_content`.
+    needs_reasoning: bool = False
     call_id: str = r"[\w.:-]{1,40}"
     # Added to a call that another model made.
     foreign_call: dict[str, Any] = {}
-    # A user's message may not directly follow a tool's result.
-    reply_after_results: bool = False
 
     @property
     def address(self) -> str:
         """For messages: without the password or query that a URL may hold."""
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @property
+    def key_cure(self) -> str:
+        source = self.api_key_env or f"api_key_env under [providers.{self.name}]"
+        return f"Run `agent login {self.name}`, or set {source}."
 
     def secrets(self) -> list[str]:
         """Keys that travel in a header or in the address."""

@@ -102,9 +102,7 @@ class RemoteModel:
                 if (wait := self._wait(failure, failures)) is None:
                     raise await self._give_up(failure) from None
                 failures += 1
-                listener.retry(
-                    Retrying(f"{self.name}: {advice.sentence(failure)}", wait, failures, failure.status)
-                )
+                listener.retry(Retrying(f"{self.name}: {failure}", wait, failures, failure.status))
             await anyio.sleep(wait)
 
     async def _probe(self, *, again: bool = False) -> None:
@@ -121,7 +119,7 @@ class RemoteModel:
             return f"{self.name} refused its own earlier reasoning, which is left out from here on."
         if failure.cause == "images" and (images := image_keys(messages) - self._refused_images):
             self._refused_images |= images
-            return f"{self.name} refused the images, which are left out: {advice.sentence(failure)}"
+            return f"{self.name} refused the images, which are left out: {failure}"
         if "role 'user' after role 'tool'" in failure.body and not self.server.dialect.reply_after_results:
             self.server.dialect.reply_after_results = True
             return f"{self.name} refused a message straight after a tool's result, so a reply is put between."

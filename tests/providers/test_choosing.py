@@ -1,6 +1,8 @@
 """/model, /models, and names that were mistyped."""
 
+import threading
 import tomllib
+from contextlib import suppress
 
 import pytest
 
@@ -131,3 +133,21 @@ def test_a_mistyped_name_gets_a_suggestion(typed, hint):
     with pytest.raises(UsageError) as raised:
         Models(Settings(), Events()).split(typed)
     assert hint in str(raised.value)
+
+
+def test_ollama_is_asked_about_several_models_at_once(agent, mock):
+    """Each answer takes it a while, and discovery has 3 s for all of them."""
+    together = threading.Barrier(4, timeout=2)
+
+    class Waiting(dict):
+        def get(self, path):
+            if path == "/api/show":
+                with suppress(threading.BrokenBarrierError):
+                    together.wait()
+            return super().get(path)
+
+    mock.pages = Waiting({"/api/ps": {"models": []}, "/api/show": {"capabilities": ["tools"]}})
+    mock.pages["/v1/models"] = {"data": [{"id": name} for name in "abcd"]}
+    agent.configure(f'[providers.ollama]\nbase_url = "{mock.url}"')
+    listed = agent.chat().command("/models ollama")["data"]["models"]
+    assert [model["tools"] for model in listed] == [True] * 4 and not together.broken

@@ -8,6 +8,8 @@ import pytest
 from agentd.errors import UsageError
 from agentd.events import Events
 from agentd.model import ModelError, Request
+from agentd.providers.dialects.chat_completions import ChatCompletions
+from agentd.providers.dialects.dialect import Facts
 from agentd.providers.models import Models
 from agentd.providers.presets import find_provider, presets
 from agentd.settings import ProviderSettings, Settings
@@ -21,7 +23,7 @@ DETAILS = [
     {"type": "reasoning.text", "index": 0, "text": "Hm, so.", "signature": "c2ln"},
     {"type": "reasoning.encrypted", "index": 1, "data": "ZW5j"},
 ]
-THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}], "signature": "c2ln"}
 
 
 def replies(body):
@@ -52,10 +54,9 @@ def deepseek(body):
 
 
 def mistral(body):
-    roles = " ".join(message["role"] for message in body["messages"])
-    if set(body) - {"model", "stream", "messages", "tools", "max_tokens"} or "tool user" in roles:
-        return "An extra field, or a user's message after a tool's"
-    if len(all_calls(body)) > 1 and replies(body)[2]["content"] != [THOUGHT]:
+    if set(body) - {"model", "stream", "messages", "tools", "max_tokens"}:
+        return "An extra field"
+    if len(all_calls(body)) > 1 and replies(body)[1]["content"] != [THOUGHT]:
         return "The thinking part must be passed back"
     return not all(re.fullmatch("[A-Za-z0-9]{9}", item["id"]) for item in all_calls(body)) and "A bad id"
 
@@ -63,7 +64,7 @@ def mistral(body):
 def only_reasoning_field(field):
     def rule(body):
         used = {key for reply in replies(body) for key in reply if key.startswith("reasoning")}
-        wanted = {field} if field and len(all_calls(body)) > 1 else set()
+        wanted = {field} if len(all_calls(body)) > 1 else set()
         return used != wanted and f"Reasoning was sent as {used}"
 
     return rule
@@ -97,7 +98,7 @@ SERVERS = {
         {"/v1/models": {"data": [{"id": "m", "max_context_length": 50_000}]}},
     ),
     "groq": (
-        only_reasoning_field(None),
+        only_reasoning_field("reasoning"),
         thinking_call(reasoning="Hm."),
         {"/v1/models": {"data": [{"id": "m", "context_window": 50_000}]}},
     ),
@@ -168,6 +169,24 @@ def test_a_preset_takes_over_a_foreign_history_calls_a_tool_and_resumes(agent, m
 def test_a_hosted_preset_has_an_https_address_and_a_key(name):
     provider = find_provider(name, Settings())
     assert provider.base_url.startswith("https://") and provider.needs_key and provider.api_key_env
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "expected"),
+    [
+        ("deepseek", "off", {"thinking": {"type": "disabled"}}),
+        ("deepseek", "minimal", {"reasoning_effort": "low"}),
+        ("deepseek", "medium", {"reasoning_effort": "high"}),
+        ("deepseek", "xhigh", {"reasoning_effort": "max"}),
+        ("groq", "max", {"reasoning_effort": "high"}),
+        ("ollama", "off", {"reasoning_effort": "none"}),
+        ("gemini", "minimal", {"reasoning_effort": "minimal"}),
+        ("openrouter", "xhigh", {"reasoning": {"effort": "xhigh"}}),
+    ],
+)
+def test_a_thinking_level_becomes_one_that_the_server_has(name, level, expected):
+    dialect, request = ChatCompletions(find_provider(name, Settings())), Request("", [])
+    assert dialect.body(request, level, Facts()) == dialect.body(request, None, Facts()) | expected
 
 
 def test_a_user_defines_a_provider_on_top_of_a_preset(agent, mock):

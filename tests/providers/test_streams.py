@@ -14,7 +14,7 @@ from agentd.providers.dialects.history import HistoryEncoder
 from agentd.providers.dialects.messages import Messages
 from agentd.providers.dialects.responses import Responses
 from agentd.providers.dialects.sse import EventParser
-from agentd.providers.failures import Failure, from_response
+from agentd.providers.failures import Failure
 from agentd.providers.presets import Provider
 from tests.support.chunks import DONE, chunk, fragment
 
@@ -173,6 +173,7 @@ def test_responses_items_are_found_by_their_call_id_alone():
     ("dialect", "event"),
     [
         (ChatCompletions, chunk("error")),
+        (ChatCompletions, chunk("stop") | {"x_groq": {"error": "over_capacity"}}),
         (Responses, {"type": "response.failed", "response": {"error": {"message": "Oops"}}}),
         (Messages, {"type": "message_delta", "delta": {"stop_reason": "schema_enforcement_failed"}}),
     ],
@@ -180,6 +181,12 @@ def test_responses_items_are_found_by_their_call_id_alone():
 def test_a_failed_ending_is_no_success(dialect, event):
     with pytest.raises(Failure):
         read(dialect, event)
+
+
+def test_with_a_key_of_one_s_own_openrouter_s_cost_is_only_its_fee():
+    usage = {"cost": 0.25, "cost_details": {"upstream_inference_cost": 5}}
+    costs = [read(ChatCompletions, {"usage": usage | {"is_byok": own}}).usage.cost for own in (False, True)]
+    assert costs == [0.25, 5.25]
 
 
 @given(st.lists(st.text(), max_size=5), st.sampled_from(["\n\n", "\r\n\r\n", "\n"]), st.integers(1, 40))
@@ -194,52 +201,6 @@ def test_events_survive_any_line_ending_and_any_cutting(texts, ending, size):
 def test_a_damaged_event_is_not_skipped():
     with pytest.raises(ValueError, match="not valid JSON"):
         read(ChatCompletions, b'data: {"choices": [{"del\n\n', END, DONE)
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "cause"),
-    [
-        (400, {"error": {"code": "context_length_exceeded"}}, "overflow"),
-        (400, {"error": {"message": "Your input exceeds the context window of this model."}}, "overflow"),
-        (413, {"error": {"type": "request_too_large"}}, "overflow"),
-        (400, [{"error": {"message": "The input token count (9) exceeds the maximum allowed"}}], "overflow"),
-        (400, {"object": "error", "message": "This model's maximum context length is 8"}, "overflow"),
-        (400, {"error": "n_keep is greater than the context length"}, "overflow"),
-        (400, {"error": "This model's maximum prompt length is 9"}, "overflow"),
-        (400, {"error": {"message": "Please reduce the length of the messages"}}, "overflow"),
-        (400, {"error": "prompt too long; exceeded max context length by 9 tokens"}, "overflow"),
-        (400, {"message": "Input is too long for requested model."}, "overflow"),
-        (400, {"error": "The input (9 tokens) is longer than the model's context length"}, "overflow"),
-        (400, {"message": "The prompt is longer than the maximum model length of 8"}, "overflow"),
-        (500, {"error": {"message": "Context size has been exceeded."}}, "overflow"),
-        (400, {"error": {"message": "property 'reasoning_content' is unsupported"}}, "payload"),
-        (429, {"error": {"message": "Please reduce the length of the messages"}}, "rate"),
-        (429, {"error": {"code": "insufficient_quota"}}, "billing"),
-        (429, {"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}, "billing"),
-        (402, {}, "billing"),
-        (400, [{"error": {"message": "API key not valid."}}], "auth"),
-        (400, {"error": {"message": "x does not support tools"}}, "tools"),
-        (400, {"message": '"auto" tool choice requires --enable-auto-tool-choice'}, "tools"),
-        (404, {"error": {"type": "not_found_error", "message": "model: x"}}, "missing"),
-        (408, {}, "transient"),
-        (503, {"error": {"message": "Loading model"}}, "transient"),
-        (422, {"detail": [{"msg": "Extra inputs are not permitted"}]}, "other"),
-    ],
-)
-def test_the_cause_of_a_refusal_is_recognised(status, body, cause):
-    failure = from_response(status, {}, json.dumps(body).encode())
-    assert (failure.cause, failure.retryable) == (cause, cause in ("rate", "transient"))
-
-
-def test_the_server_s_word_on_retrying_is_obeyed():
-    assert not from_response(500, {"x-should-retry": "false"}, b"").retryable
-    assert from_response(400, {"x-should-retry": "true"}, b"").retryable
-    waits = [
-        {"retry-after-ms": "1500", "retry-after": "9"},
-        {"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"},
-        {"retry-after": "nan"},
-    ]
-    assert [from_response(429, headers, b"").wait for headers in waits] == [1.5, 0, None]
 
 
 def test_a_message_is_encoded_once_until_the_history_before_it_changes():

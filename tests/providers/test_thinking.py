@@ -117,6 +117,15 @@ def test_the_model_s_record_decides_how_thinking_is_asked_for(agent, mock):
         assert daemon.of("status")[-1]["contextWindow"] == 200_000
 
 
+def test_an_effort_that_the_model_lacks_becomes_the_next_that_it_has(agent, mock):
+    effort = {level: {"supported": level != "xhigh"} for level in ("high", "low", "max", "medium", "xhigh")}
+    able = {"effort": effort | {"supported": True}}
+    mock.pages["/v1/models/mock"] = {"id": "mock", "max_input_tokens": 200_000, "capabilities": able}
+    agent.configure('thinking = "xhigh"')
+    mock.script(say("ok"))
+    assert agent.run("go").returncode == 0 and mock.requests[0]["output_config"] == {"effort": "max"}
+
+
 def test_reasoning_stored_in_format_1_is_still_replayed(agent, mock, tmp_path):
     session = shutil.copy(Path(__file__).parents[1] / "fixtures/native-v1.jsonl", tmp_path)
     mock.script(say("ok"))

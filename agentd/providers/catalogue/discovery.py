@@ -66,7 +66,6 @@ async def _ask_servers(models: Models, settings: Settings, names: list[str], *, 
     """All are asked at once, and the first in `names` that has a model wins."""
     if not names:
         return Finding()
-    from agentd.providers.advice import key_cure, sentence
     from agentd.providers.failures import Failure
 
     providers = [models.provider(name) for name in dict.fromkeys(names)]
@@ -82,8 +81,8 @@ async def _ask_servers(models: Models, settings: Settings, names: list[str], *, 
         except Failure as failure:
             # Other programs use these ports too, and their answers are nobody's concern.
             telling = expected or failure.cause in ("auth", "tools") or failure.status == 503
-            cure = f" {key_cure(provider)}" if failure.cause == "auth" else ""
-            problem = f"{sentence(failure)}{cure}" if telling else ""
+            cure = f" {provider.key_cure}" if failure.cause == "auth" else ""
+            problem = f"{failure}{cure}" if telling else ""
         except UsageError as error:
             problem = str(error)
         if problem:

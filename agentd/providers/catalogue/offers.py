@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from agentd.errors import UserError
 from agentd.model import Model
-from agentd.providers.advice import key_cure, sentence
 from agentd.providers.catalogue.probes import list_models
 from agentd.providers.dialects.dialect import Facts
 from agentd.providers.failures import Failure
@@ -42,8 +41,8 @@ async def find_offers(
                 found[name] |= dict(sorted((await list_models(models.server(provider))).items()))
         except Failure as failure:
             if not (provider.models and failure.cause == "missing"):
-                cure = f" {key_cure(provider)}" if failure.cause == "auth" else ""
-                problems[name] = f"{name} did not list its models: {sentence(failure)}{cure}"
+                cure = f" {provider.key_cure}" if failure.cause == "auth" else ""
+                problems[name] = f"{name} did not list its models: {failure}{cure}"
         except UserError as error:
             if wanted:
                 problems[name] = str(error)

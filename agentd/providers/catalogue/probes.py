@@ -7,6 +7,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+import anyio
+
 from agentd.providers.dialects.dialect import Facts
 from agentd.providers.dialects.draft import tokens
 from agentd.providers.failures import Failure
@@ -20,6 +22,7 @@ _NOT_FOR_CHAT = re.compile(
     r"|\b(tts|audio|image|sora|veo|guard)\b"
 )
 _MAX_MODELS = 5000
+_ASKED_AT_ONCE = 8
 _UNUSABLE = (Failure, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -39,7 +42,16 @@ async def list_models(server: Server) -> dict[str, Facts]:
             if (name := record["id"].removeprefix("models/")).isprintable():
                 models[name] = _described(record)
     if probes == ("ollama",):
-        return {name: await learn_facts(server, name) for name in models}
+        # Its list holds only names, and it reads a model's file to tell more.
+        waiting = iter(list(models))
+
+        async def describe() -> None:
+            for name in waiting:
+                models[name] = await learn_facts(server, name)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(_ASKED_AT_ONCE):
+                tasks.start_soon(describe)
     return models
 
 
@@ -71,8 +83,13 @@ def _described(record: Any) -> Facts:
         max_output_tokens=tokens(record, "max_tokens"),
         tools=tools,
         images=(able.get("image_input") or {}).get("supported", images),
-        thinking_types=types and tuple(kind for kind in types if (types[kind] or {}).get("supported")),
+        thinking_types=_supported(types) if types else None,
+        efforts=_supported(able.get("effort") or {}),
     )
+
+
+def _supported(kinds: Any) -> tuple[str, ...]:
+    return tuple(kind for kind, said in kinds.items() if isinstance(said, dict) and said.get("supported"))
 
 
 async def _listed(server: Server, model: str) -> Facts:
@@ -110,10 +127,9 @@ async def _ollama(server: Server, model: str) -> Facts:
 async def _lmstudio_models(server: Server) -> dict[str, Facts]:
     models = {}
     for record in (await server.ask("../api/v1/models"))["models"]:
-        tools, images = (
-            None if record["type"] == "llm" else False,
-            record.get("capabilities", {}).get("vision"),
-        )
+        # It gives tools to a model that was not trained for them too.
+        tools = None if record["type"] == "llm" else False
+        images = record.get("capabilities", {}).get("vision")
         models[record["key"]] = Facts(tools=tools, images=images)
         for instance in record.get("loaded_instances") or ():
             window = tokens(instance, "config", "context_length")

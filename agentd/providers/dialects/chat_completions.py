@@ -15,6 +15,7 @@ from agentd.providers.dialects.dialect import (
     Reader,
     data_url,
     fitting_arguments,
+    fitting_effort,
     fitting_id,
     fitting_name,
     merged,
@@ -25,6 +26,7 @@ from agentd.providers.failures import from_error
 from agentd.settings import Thinking
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+_DETAIL_TEXTS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _BROKEN = ("error", "network_error", "abort", "insufficient_system_resource")
 
@@ -36,6 +38,8 @@ class _Reader(Reader):
         self._by_index: dict[Any, OpenCall] = {}
         self._latest: OpenCall | None = None
         self._payload: Json = {}
+        # OpenRouter's thoughts, each with the pieces of its text.
+        self._details: list[tuple[Json, list[str]]] = []
 
     def read(self, event: Json) -> None:
         draft = self.draft
@@ -45,7 +49,11 @@ class _Reader(Reader):
             whole = all(json_object("".join(call.parts)) is not None for call in draft.calls)
             draft.stop = draft.stop or ("done" if whole and (draft.text or draft.calls) else None)
             return
-        if usage := event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")):
+        if groq := event.get("x_groq"):
+            if groq.get("error"):
+                raise from_error(groq["error"])
+            event["usage"] = event.get("usage") or groq.get("usage")
+        if usage := event.get("usage"):
             draft.usage = _usage(usage)
         for choice in (event.get("choices") or ())[:1]:
             self._read_delta(choice.get("delta") or choice.get("message") or {})
@@ -75,6 +83,8 @@ class _Reader(Reader):
         else:
             for part in content:
                 self.draft.write(part.get("text"))
+                if signature := part.get("signature"):
+                    self._payload["signature"] = signature
                 for thought in part.get("thinking") or ():
                     self._payload["field"] = "content"
                     self.draft.think(thought.get("text") if isinstance(thought, dict) else thought)
@@ -85,18 +95,15 @@ class _Reader(Reader):
 
     def _read_detail(self, detail: Json) -> None:
         """The pieces of one thought are joined, as its signature covers the whole."""
-        details = self._payload.setdefault("details", [])
-        last = details[-1] if details else {}
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(detail.get("type", ""))
-        if (
-            field
-            and all(last.get(key) == detail.get(key) for key in ("type", "index"))
-            and not last.get("signature")
-        ):
-            text = (last.get(field) or "") + (detail.get(field) or "")
-            last |= {key: value for key, value in detail.items() if value} | {field: text}
+        field = _DETAIL_TEXTS.get(detail.get("type", ""))
+        last = self._details[-1][0] if self._details else {}
+        same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
+        if field and same and not last.get("signature"):
+            last |= {key: value for key, value in detail.items() if value and key != field}
         else:
-            details.append(detail)
+            self._details.append((detail, []))
+        if field and isinstance(text := detail.get(field), str):
+            self._details[-1][1].append(text)
 
     def _read_call(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -130,6 +137,10 @@ class _Reader(Reader):
         extras = self._payload.get("extras", {})
         if "" in extras and self.draft.calls:
             extras.setdefault(self.draft.calls[0].id, extras.pop(""))
+        for detail, parts in self._details:
+            if parts:
+                detail[_DETAIL_TEXTS[detail["type"]]] = joined(parts)
+            self._payload.setdefault("details", []).append(detail)
         return self._payload
 
 
@@ -142,11 +153,11 @@ def _is_closed(call: OpenCall) -> bool:
 
 
 def _usage(usage: Json) -> Usage:
-    cost, given, written = (
-        usage.get("cost"),
-        tokens(usage, "prompt_tokens"),
-        tokens(usage, "completion_tokens"),
-    )
+    given, written = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
+    cost = usage.get("cost")
+    if usage.get("is_byok"):
+        # With the user's own key at the provider behind it, OpenRouter's cost is only its fee.
+        cost = (cost or 0) + ((usage.get("cost_details") or {}).get("upstream_inference_cost") or 0)
     if given and written is not None:
         # Gemini and xAI count reasoning only in the total.
         written = max(written, (tokens(usage, "total_tokens") or 0) - given)
@@ -172,11 +183,13 @@ class ChatCompletions(Dialect):
             body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
         if request.max_output_tokens:
             body["max_tokens"] = request.max_output_tokens
-        if thinking:
-            effort: Any = "none" if thinking == "off" else thinking
+        if thinking == "off" and self.provider.thinking_off:
+            body |= self.provider.thinking_off
+        elif thinking:
+            effort: Any = "none" if thinking == "off" else fitting_effort(thinking, self.provider.efforts)
             for key in reversed(self.provider.effort_field.split(".")):
                 effort = {key: effort}
-            body |= self.provider.thinking.get(thinking, effort)
+            body |= effort
         return body
 
     def encode(self, message: Message, payload: Any) -> list[tuple[str, Json]]:
@@ -194,13 +207,15 @@ class ChatCompletions(Dialect):
 
     def _assistant(self, reply: Reply, payload: Json) -> Json:
         message: Json = {"role": "assistant", "content": reply.text}
-        replay, field = self.provider.reasoning_replay, payload.get("field")
-        if replay == "always":
+        field = payload.get("field")
+        if self.provider.needs_reasoning:
             message["reasoning_content"] = reply.reasoning if field else ""
         elif field == "content":
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
+            if "signature" in payload:
+                thought["signature"] = payload["signature"]
             message["content"] = [thought, *([{"type": "text", "text": reply.text}] if reply.text else [])]
-        elif field and replay == "received":
+        elif field:
             message[field] = reply.reasoning
         if details := payload.get("details"):
             message["reasoning_details"] = details

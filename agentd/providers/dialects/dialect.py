@@ -3,7 +3,7 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -26,6 +26,7 @@ class Facts(Struct, frozen=True):
     tools: bool | None = None
     images: bool | None = None
     thinking_types: tuple[str, ...] | None = None
+    efforts: tuple[str, ...] = ()
     cuts_silently: bool = False
 
 
@@ -56,8 +57,8 @@ class Dialect(ABC):
 
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
-        # Also set when a server turns out to need it, as any that serves a Mistral model may.
-        self.reply_after_results = provider.reply_after_results
+        # Set when a server refuses a user's message after a result, as Mistral's older validator does.
+        self.reply_after_results = False
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
@@ -72,6 +73,13 @@ class Dialect(ABC):
 
     def arrange(self, system: str, pieces: list[tuple[str, bytes]]) -> list[Any]:
         return [msgspec.Raw(data) for _, data in pieces]
+
+
+def fitting_effort(level: Thinking, known: tuple[str, ...]) -> str:
+    """The lowest of a model's levels that is not below this one, or else its highest."""
+    levels: tuple[str, ...] = get_args(Thinking)
+    at = levels.index(level)
+    return next((other for other in (*levels[at:], *reversed(levels[:at])) if other in known), level)
 
 
 def fitting_id(call_id: str, pattern: str) -> str:

@@ -9,7 +9,7 @@ from agent_protocol.client_lines import Image
 from agentd.conversation import Message, Reply, ToolCall, ToolResult, Usage, UserMessage
 from agentd.model import Request
 from agentd.providers.dialects.blocks import Block, BlockReader, in_order
-from agentd.providers.dialects.dialect import Dialect, Facts, Json, fitting_id, fitting_name
+from agentd.providers.dialects.dialect import Dialect, Facts, Json, fitting_effort, fitting_id, fitting_name
 from agentd.providers.dialects.draft import Draft, Stop, joined, json_object, tokens
 from agentd.providers.failures import Failure
 from agentd.settings import Thinking
@@ -22,6 +22,7 @@ _STOPS: dict[str, Stop] = {
     "refusal": "refusal",
     "pause_turn": "paused",
 }
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_384, "xhigh": 24_576, "max": 49_152}
 # Every current model allows the first. The second is enough for any one step.
 _SAFE_OUTPUT, _AMPLE_OUTPUT = 32_000, 64_000
@@ -145,7 +146,7 @@ class Messages(Dialect):
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
-        return body | (_thinking(thinking, facts.thinking_types, limit) if thinking else {})
+        return body | (_thinking(thinking, facts, limit) if thinking else {})
 
     def encode(self, message: Message, payload: Any) -> list[tuple[str, Json]]:
         match message:
@@ -165,14 +166,14 @@ class Messages(Dialect):
         ]
 
 
-def _thinking(level: Thinking, known: tuple[str, ...] | None, limit: int) -> Json:
-    types = ("adaptive", "disabled") if known is None else known
+def _thinking(level: Thinking, facts: Facts, limit: int) -> Json:
+    types = ("adaptive", "disabled") if facts.thinking_types is None else facts.thinking_types
     if level == "off":
         for kind in ("disabled", "between_tools"):
             if kind in types:
                 return {"thinking": {"type": kind}}
     if "adaptive" in types:
-        effort = "low" if level in ("off", "minimal") else level
+        effort = fitting_effort(level, facts.efforts or _EFFORTS)
         return {
             "thinking": {"type": "adaptive", "display": "summarized"},
             "output_config": {"effort": effort},

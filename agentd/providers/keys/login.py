@@ -10,7 +10,6 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from agentd.errors import UsageError, UserError, suggestion
-from agentd.providers.advice import sentence
 from agentd.providers.catalogue.discovery import DEFAULT_MODELS
 from agentd.providers.failures import Failure
 from agentd.providers.keys.store import delete_keys, save_key, stored_keys
@@ -99,11 +98,9 @@ async def check_key(models: Models, provider: Provider) -> bool:
             answered = True
         except Failure as failure:
             if failure.cause == "auth" and not (answered and failure.status == 403):
-                raise UserError(f"{provider.name} refused the key: {sentence(failure)}") from None
+                raise UserError(f"{provider.name} refused the key: {failure}") from None
             if failure.cause != "missing" and not answered:
-                raise UserError(
-                    f"The key cannot be checked at {provider.address}: {sentence(failure)}"
-                ) from None
+                raise UserError(f"The key cannot be checked at {provider.address}: {failure}") from None
     return answered
 
 
