@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["agentd", "agent_frontend", "agent_prot
     from agent_frontend.markdown import Markdown, render
     from agent_frontend.theme import Theme
     from agent_frontend.tool_rows import ToolRow
-    from agent_protocol.framing import BadLine, LineSplitter, decode_client_line, encode_line
+    from agent_protocol.framing import encode_line
     from agentd.compute.fast_path import compute
     from agentd.errors import UserError
     from agentd.providers.dialects.chat_completions import ChatCompletions
@@ -30,6 +30,7 @@ with atheris.instrument_imports(include=["agentd", "agent_frontend", "agent_prot
     from agentd.providers.failures import Failure
     from agentd.session.entries import read_contents
     from agentd.session.session import Session
+    from tests.bench.fuzz_wire import wire, wire_seeds
 
 from tests.support.mock_dialects import DIALECTS
 from tests.support.mock_model import call, calls
@@ -47,16 +48,6 @@ def pieces(whole):
 def assert_harmless(lines):
     for line in lines:
         assert not re.search("[\0-\x08\n-\x1f]", re.sub("\x1b\\[[0-9;]*m", "", THEME.paint(line)))
-
-
-def wire(data):
-    splitter = LineSplitter()
-    lines = [line for piece in [*pieces(data), b""] for line in splitter.feed(piece)]
-    assert lines == LineSplitter().feed(data + b"\n")
-    for line in lines:
-        with suppress(BadLine):
-            decoded = decode_client_line(line)
-            assert decode_client_line(encode_line(decoded)) == decoded
 
 
 def sse(data):
@@ -110,7 +101,7 @@ def streams():
 
 
 SEEDS = {
-    wire: lambda: ['{"type":"message","text":"a","mode":"steer","ref":1}\n{"type":"complete","text":"/"}'],
+    wire: wire_seeds,
     sse: streams,
     arguments: lambda: ['{"command": "echo \\"a\\"\\n\\u00e9\\ud83d\\ude00"}'],
     session: lambda: [(ROOT / "tests/fixtures/session-v1.jsonl").read_text()],
