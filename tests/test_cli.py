@@ -60,3 +60,14 @@ def test_a_piped_answer_may_be_a_word_and_any_other_line_is_handed_back(agent, m
     mock.script(calls(call("shell", command="touch x")), say("done"))
     done = agent.cli("chat", *agent.flags, "--approvals", "ask", input="go\nAnd more\nYes\n")
     assert (project / "x").exists() and "Not sent: And more" in done.stderr
+
+
+def test_config_masks_a_client_secret_and_secrets_in_a_url(agent):
+    agent.configure(
+        'base_url = "https://me:plum@example.test/v1?key=plum&v=2"\n'
+        '[mcp_servers.a]\nurl = "https://plum@example.test/a@b"\noauth.client_secret = "plum"'
+    )
+    shown = agent.cli("config").stdout
+    assert (
+        "plum" not in shown and "@example.test/v1?key=[secret]&v=2" in shown and "@example.test/a@b" in shown
+    )

@@ -1,5 +1,6 @@
 """`agent config`: each setting's value, and where it came from."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,9 @@ from agentd.events import Events
 from agentd.project import find_project
 from agentd.secrets import MASK, is_secret_name
 from agentd.subcommands.flags import add_shared_flags, launch_from
+
+_URL_LOGIN = re.compile(r"://[^/?#\s]*@")
+_URL_PARAMETER = re.compile(r"(?<=[?&])(\w+)=[^&#\s]*")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -42,11 +46,15 @@ def _flatten(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
     if isinstance(value, dict) and value:
         for key, item in value.items():
             yield from _flatten(item, (*path, key))
-    elif isinstance(value, str) and (path[-1] == "api_key" or "headers" in path or _secret_variable(path)):
-        yield path, MASK
     else:
-        yield path, value
+        yield path, _masked(value, path) if isinstance(value, str) else value
 
 
-def _secret_variable(path: tuple[str, ...]) -> bool:
-    return "env" in path[:-1] and is_secret_name(path[-1])
+def _masked(text: str, path: tuple[str, ...]) -> str:
+    *tables, key = path
+    if key in ("api_key", "client_secret") or "headers" in path or ("env" in tables and is_secret_name(key)):
+        return MASK
+    text = _URL_LOGIN.sub(f"://{MASK}@", text)
+    return _URL_PARAMETER.sub(
+        lambda found: f"{found[1]}={MASK}" if is_secret_name(found[1]) else found[0], text
+    )

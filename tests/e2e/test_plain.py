@@ -157,3 +157,15 @@ def test_a_line_that_the_terminal_cut_is_not_sent(terminal, mock):
 
 def test_flags_beside_daemon_are_said_to_have_no_effect(terminal):
     terminal("--daemon", "true").until("Give them to its command")
+
+
+def test_a_choice_takes_a_number_or_text_and_enter_declines(terminal, mock):
+    questions = (call("ask", question=f"Colour {number}?", options=["red", "blue"]) for number in "123")
+    mock.script(calls(*questions), say("Done."))
+    screen = terminal("run", "go")
+    for typed in ("2\n", "teal\n", "\n"):
+        screen.until("Enter alone declines: ")
+        screen.type(typed)
+    screen.until("Done.")
+    numbered, text, declined = (message["content"] for message in mock.requests[1]["messages"][-3:])
+    assert "blue" in numbered and "teal" in text and "red" not in declined and "blue" not in declined
