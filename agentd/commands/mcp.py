@@ -114,9 +114,8 @@ async def _logout(context: Context, server: "Server") -> Said:
 
 def _named(context: Context, name: str) -> "Server":
     servers = context.feature(Mcp).hub.servers
-    if server := servers.get(name) or next(
-        (servers[key] for key in servers if key.lower() == name.lower()), None
-    ):
+    lowered = {key.lower(): server for key, server in servers.items()}
+    if server := servers.get(name) or lowered.get(name.lower()):
         return server
     raise UsageError(f"There is no MCP server {name[:80]}.{suggestion(name[:80], servers)} /mcp lists them.")
 

@@ -36,7 +36,7 @@ class Mcp(Feature):
 
     def session_changed(self) -> None:
         if self._hub:
-            self._hub.choose_tools()
+            self._hub.forget_tools()
 
     async def before_turn(self, turn: Turn) -> None:
         if self._hub:

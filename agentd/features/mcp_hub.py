@@ -4,12 +4,13 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import anyio
+import msgspec
 from msgspec import Struct
 
 from agentd.action import Action, Output, Running, Tool
@@ -17,7 +18,6 @@ from agentd.context import Context
 from agentd.errors import UserError
 from agentd.feature import Command
 from agentd.mcp.declared import declared_servers
-from agentd.mcp.events import ServerChanged
 from agentd.mcp.prompts import fetch_prompt, usage
 from agentd.mcp.search import best_matches
 from agentd.mcp.server import Server
@@ -26,6 +26,7 @@ from agentd.settings import McpServerSettings
 from agentd.tools.clipping import Capture
 from agentd.tools.define import DefinedTool
 from agentd.trust import is_trusted
+from agentd.words import one_line
 
 # Counted from a server's start, so a silent one delays a chat once.
 PERSON_WAIT_SECONDS = 3
@@ -41,11 +42,8 @@ class _Query(Struct):
 class Hub:
     def __init__(self, context: Context) -> None:
         self.servers: dict[str, Server] = {}
-        self.tools: list[Tool] = []
-        self.listed: list[ServerTool] = []
         self._context = context
         self._warn_once = cache(context.events.warn)
-        self._states: dict[Server, str] = {}
 
     def follow_settings(self) -> None:
         context = self._context
@@ -58,12 +56,12 @@ class Hub:
             self.servers[name] = old if old and old.settings == settings else self._start(name, settings, old)
         for server in before.values():
             server.stop()
-        self._list_tools()
+        self.forget_tools()
 
     def restart(self, name: str) -> Server:
         old = self.servers[name]
         self.servers[name] = self._start(name, old.settings, old)
-        self._list_tools()
+        self.forget_tools()
         return self.servers[name]
 
     async def wait_for_servers(self) -> None:
@@ -92,25 +90,34 @@ class Hub:
         for server in self.servers.values():
             for prompt in server.catalog.prompts:
                 name = re.sub(r"[^\w.:-]+", "-", f"{server.name}:{prompt['name']}")
-                summary = " ".join(prompt.get("description", f"A prompt from {server.name}").split())[:100]
+                summary = one_line(prompt.get("description", f"A prompt from {server.name}"), 100)
                 yield Command(
                     name, summary, partial(_run_prompt, server, prompt), usage(prompt), exclusive=True
                 )
 
-    def choose_tools(self) -> None:
+    @cached_property
+    def listed(self) -> list[ServerTool]:
+        return server_tools(self.servers.values(), self._fit, self._warn_once)
+
+    @cached_property
+    def tools(self) -> Sequence[Tool]:
         """Past the budget, the model gets a search tool, and the tools that it has found in this session."""
         settings = self._context.settings
         usable = [tool for tool in self.listed if tool.spec.name not in settings.tools.off]
-        searching = sum(tool.size for tool in usable) > settings.mcp.schema_budget
+        if sum(len(msgspec.json.encode(tool.spec)) for tool in usable) <= settings.mcp.schema_budget:
+            return self.listed
         found = {name for names in self._context.session.notes(_FOUND_TOPIC) for name in names}
         for tool in self.listed:
-            tool.optional = searching and tool.spec.name not in found
-        self.tools = [*self.listed]
-        if searching:
-            counts = Counter(tool.server.name for tool in usable)
-            where = ", ".join(f"{name} ({count})" for name, count in counts.items())
-            description = f"Find more tools by keywords; then you can call them. They come from: {where}."
-            self.tools.insert(0, DefinedTool("find_tools", description, _Query, self._search))
+            tool.optional = tool.spec.name not in found
+        counts = Counter(tool.server.name for tool in usable)
+        where = ", ".join(f"{name} ({count})" for name, count in counts.items())
+        description = f"Find more tools by keywords; then you can call them. They come from: {where}."
+        return [DefinedTool("find_tools", description, _Query, self._search), *self.listed]
+
+    def forget_tools(self) -> None:
+        """They are worked out when next asked for, so many servers that start together cost one pass."""
+        for name in ("listed", "tools"):
+            vars(self).pop(name, None)
 
     async def _search(self, arguments: _Query) -> Action:
         context = self._context
@@ -128,15 +135,17 @@ class Hub:
                     f"Nothing matches. Try other words, or one of these names: {names}", "none found"
                 )
             context.session.note(_FOUND_TOPIC, [spec.name for spec in found])
-            self.choose_tools()
-            rows = (f"{spec.name}: {' '.join(spec.description.split())[:200]}" for spec in found)
+            self.forget_tools()
+            rows = (f"{spec.name}: {one_line(spec.description, 200)}" for spec in found)
             return Output("You can now call:\n" + "\n".join(rows), ", ".join(spec.name for spec in found))
 
         return Action((), arguments.query[:200], run)
 
     def _start(self, name: str, settings: McpServerSettings, old: Server | None) -> Server:
         context = self._context
-        server = Server(name, settings, context.project.cwd, context.events, context.questions, self._changed)
+        server = Server(
+            name, settings, context.project.cwd, context.events, context.questions, self.forget_tools
+        )
 
         async def run() -> None:
             # The old one may hold a port or a lock.
@@ -147,19 +156,6 @@ class Hub:
 
         context.spawn(run)
         return server
-
-    def _changed(self, server: Server) -> None:
-        self._list_tools()
-        if self._states.get(server) != server.state:
-            self._states[server] = server.state
-            stderr = server.report().stderr if server.error else ""
-            self._context.events.emit(
-                ServerChanged(server.name, server.state, server.error, stderr, server.awaited)
-            )
-
-    def _list_tools(self) -> None:
-        self.listed = server_tools(self.servers.values(), self._fit, self._warn_once)
-        self.choose_tools()
 
     def _fit(self, text: str) -> str:
         """As with a command's output: its head and tail, and the whole in a file that the model may read."""

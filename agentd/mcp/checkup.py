@@ -16,9 +16,7 @@ async def check_servers(
     """Starts them all, and stops them again. One that needs longer is reported as `starting`."""
     nobody = Questions(events, lambda: None)
     declared = declared_servers(settings, project, events.warn, trusted=trusted)
-    servers = [
-        Server(name, own, project.cwd, events, nobody, lambda _: None) for name, own in declared.items()
-    ]
+    servers = [Server(name, own, project.cwd, events, nobody, lambda: None) for name, own in declared.items()]
     async with anyio.create_task_group() as tasks:
         for server in servers:
             tasks.start_soon(server.run)

@@ -1,34 +1,39 @@
 """A live connection, through the SDK. Everything leaves here as plain data, spelled as on the wire."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
 import anyio
 import httpx2
 import mcp_types as types
+import msgspec
 from mcp import Client
-from mcp.client.sse import sse_client
-from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost
-from mcp.shared.exceptions import MCPError, SessionNotFoundError
-from mcp.shared.message import SessionMessage
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    MCPError,
+    SessionNotFoundError,
+    UrlElicitationRequiredError,
+)
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from agent_protocol.framing import MAX_LINE_BYTES
 from agentd import __version__
 from agentd.errors import UserError
 from agentd.mcp.elicitation import Answer, ask_form, ask_to_open
-from agentd.mcp.mending import Wire, mend, parse
+from agentd.mcp.mending import Wire, mend
 from agentd.mcp.oauth import authorizer
 from agentd.mcp.pipes import Pipes
-from agentd.mcp.server import Catalog, Server, describe
+from agentd.mcp.server import Catalog, Server, describe, innermost
+from agentd.mcp.transports import over_http, over_pipes
 from agentd.settings import McpServerSettings
 
 MAX_LISTED = 10_000
 MAX_PAGES = 1000
+# After this long, progress no longer starts a call's time limit afresh.
+MAX_PROGRESS_SECONDS = 3600
 _ADVICE = {
     401: "its token",
     403: "its token",
@@ -37,7 +42,7 @@ _ADVICE = {
 }
 _RELIST_PAUSE = 0.2
 _RELIST_WAIT = 3
-_RELISTEN_PAUSE = 2
+_FIRST_RELISTEN_PAUSE, _LONGEST_RELISTEN_PAUSE = 1, 60
 
 _T = TypeVar("_T")
 
@@ -61,20 +66,22 @@ class Connection:
         self._relisted.set()
         self._warn_once = cache(server.events.warn)
         self._asking = anyio.Lock()
-        self._refusal: str | None = None
+        self._http_status = 200
 
     async def serve(self, pipes: Pipes | None, mode: str) -> None:
         """Until cancelled. It goes round again when an HTTP server has forgotten our session."""
+        server, settings = self._server, self._settings
         while True:
             client = Client(
-                _over_pipes(pipes, self._server.log) if pipes else self._over_http(),
+                over_pipes(pipes, server.log)
+                if pipes
+                else over_http(settings, authorizer(server, settings), self._note_status),
                 mode=mode,
                 client_info=types.Implementation(name="agentd", version=__version__),
                 message_handler=self._notified,
                 elicitation_callback=self._elicit,
                 # The model can read a result that strays from its schema, and the call has had its effect.
                 validate_tool_results=False,
-                cache=None,
                 middleware=[partial(mend, self._dropped)],
             )
             try:
@@ -87,7 +94,7 @@ class Connection:
                     self._offer(catalog)
                     await self._relist(client)
             except* MCPError as errors:
-                raise UserError(self._refusal or describe(errors)) from None
+                raise UserError(self._explain(errors)) from None
 
     def close(self) -> None:
         """Requests that wait for a new session fail now."""
@@ -95,61 +102,83 @@ class Connection:
         self._ready.set()
 
     async def call(self, name: str, arguments: Wire, report: Callable[[str], Awaitable[None]]) -> Wire:
-        async def send(client: Client, renew: Callable[[], None]) -> Wire:
-            async def progress(progress: float, total: float | None, message: str | None) -> None:
-                renew()
-                await report(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
+        started = anyio.current_time()
 
-            return _plain(await client.call_tool(name, arguments, progress_callback=progress))
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            if anyio.current_time() - started < MAX_PROGRESS_SECONDS:
+                self._server.clock.renew(limit)
+            await report(f"{progress:g}{f'/{total:g}' if total else ''} {message or ''}".strip() + "\n")
 
-        result = await self._request(send)
+        with self._request() as limit:
+            try:
+                result = await self._send(lambda client: client.call_tool(name, arguments, None, progress))
+            except MCPError as error:
+                if error.code != types.URL_ELICITATION_REQUIRED:
+                    raise
+                raise UserError(await self._offer_pages(error)) from None
         # Some tools turn others on, and the model's next step must have them.
         with anyio.move_on_after(_RELIST_WAIT):
             await self._relisted.wait()
-        return result
+        return _plain(result)
 
     async def prompt(self, name: str, arguments: dict[str, str]) -> Wire:
-        return _plain(await self._request(lambda client, _: client.get_prompt(name, arguments)))
+        with self._request():
+            return _plain(await self._send(lambda client: client.get_prompt(name, arguments)))
 
     async def read(self, uri: str) -> Wire:
-        return _plain(await self._request(lambda client, _: client.read_resource(uri)))
+        with self._request():
+            return _plain(await self._send(lambda client: client.read_resource(uri)))
 
     async def resources(self) -> list[Wire]:
-        return await self._request(lambda client, _: _resources(client, MAX_PAGES))
+        with self._request():
+            return await self._send(_resources)
 
-    async def _request(self, send: Callable[[Client, Callable[[], None]], Awaitable[_T]]) -> _T:
-        clock = self._server.clock
+    @contextmanager
+    def _request(self) -> Iterator[anyio.CancelScope]:
+        """Bounds its time, and puts its failure into words."""
         try:
-            with clock.limit(self._settings.tool_timeout_sec) as limit:
-
-                async def attempt() -> _T:
-                    await self._ready.wait()
-                    if not (client := self._client):
-                        raise UserError(self._server.error or "it was stopped")
-                    try:
-                        return await send(client, lambda: clock.renew(limit))
-                    except SessionNotFoundError:
-                        if client is self._client and self._ready.is_set():
-                            self._ready = anyio.Event()
-                            self._session.cancel()
-                        raise
-
-                # A request for a session that is gone was not acted on, so it is safe to send again.
-                with suppress(SessionNotFoundError):
-                    return await attempt()
-                return await attempt()
+            with self._server.clock.limit(self._settings.tool_timeout_sec) as limit:
+                yield limit
         except Exception as error:
-            cause = self._refusal or describe(error)
-            raise UserError(f"The MCP server {self._server.name} failed: {cause}.") from None
-        raise AssertionError("A limit that ends raises.")
+            raise UserError(f"The MCP server {self._server.name} failed: {self._explain(error)}.") from None
+
+    async def _send(self, send: Callable[[Client], Awaitable[_T]]) -> _T:
+        # A request for a session that is gone was not acted on, so it is safe to send again.
+        with suppress(SessionNotFoundError):
+            return await self._send_once(send)
+        return await self._send_once(send)
+
+    async def _send_once(self, send: Callable[[Client], Awaitable[_T]]) -> _T:
+        await self._ready.wait()
+        if not (client := self._client):
+            raise UserError(self._server.error or "it was stopped")
+        try:
+            return await send(client)
+        except SessionNotFoundError:
+            if client is self._client and self._ready.is_set():
+                self._ready = anyio.Event()
+                self._session.cancel()
+            raise
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._http_status = response.status_code
+
+    def _explain(self, error: BaseException) -> str:
+        """The SDK's errors leave out the HTTP status."""
+        status, cause = self._http_status, innermost(error)
+        if status < 400 or not isinstance(cause, MCPError) or isinstance(cause, ConnectionClosedError):
+            return describe(cause)
+        advice = f"; check {_ADVICE[status]}" if status in _ADVICE else ""
+        return f"{describe(cause)}: HTTP {status}{advice}"
 
     async def _catalog(self, client: Client) -> Catalog:
         offers = client.server_capabilities
-        tools = _pages(client.list_tools, "tools")
+        tools = _listed(client.list_tools, "tools")
         return Catalog(
             await (tools if offers.tools else _optional(tools)),
-            await _optional(_pages(client.list_prompts, "prompts")) if offers.prompts else [],
-            bool(offers.resources and await _optional(_resources(client, 1))),
+            await _optional(_listed(client.list_prompts, "prompts")) if offers.prompts else [],
+            bool(offers.resources and await _resources(client, whole=False)),
             client.instructions or "",
             client.protocol_version,
         )
@@ -175,20 +204,24 @@ class Connection:
         tools, prompts, resources = (
             bool(offer and offer.list_changed) for offer in (offers.tools, offers.prompts, offers.resources)
         )
+        pause = 0
         while client.protocol_version in MODERN_PROTOCOL_VERSIONS and (tools or prompts or resources):
             try:
                 async with client.listen(
                     tools_list_changed=tools, prompts_list_changed=prompts, resources_list_changed=resources
                 ) as changes:
+                    if pause:
+                        self._note_change()
                     async for _ in changes:
                         self._note_change()
-                return
-            except SubscriptionLost:
-                await anyio.sleep(_RELISTEN_PAUSE)
-                self._note_change()
             except Exception as error:
-                self._server.log(f"It does not report changes: {describe(error)}\n".encode())
-                return
+                # A server that restarts ends the stream, and is out of reach for a while.
+                refused = isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND
+                if refused or not isinstance(error, SubscriptionLost | MCPError):
+                    self._server.log(f"It does not report changes: {describe(error)}\n".encode())
+                    return
+            pause = min(2 * pause or _FIRST_RELISTEN_PAUSE, _LONGEST_RELISTEN_PAUSE)
+            await anyio.sleep(pause)
 
     def _note_change(self) -> None:
         if not self._changed.is_set():
@@ -211,84 +244,41 @@ class Connection:
                     answer = await ask_form(server.questions, heading, params.requested_schema)
         return types.ElicitResult(action=answer[0], content=answer[1])
 
-    @asynccontextmanager
-    async def _over_http(self) -> AsyncIterator[Any]:
-        settings, url = self._settings, self._settings.url or ""
-        has_key = any(name.lower() == "authorization" for name in settings.headers)
-
-        async def note_refusal(response: httpx2.Response) -> None:
-            # The SDK turns every status into the same words.
-            if response.request.method == "POST":
-                status = response.status_code
-                advice = _ADVICE.get(status) if has_key or status > 403 else None
-                self._refusal = advice and f"it answered HTTP {status}; check {advice}"
-
-        http = httpx2.AsyncClient(
-            headers=settings.headers,
-            auth=None if has_key else authorizer(self._server, settings),
-            timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [note_refusal]},
-        )
-        if settings.type == "sse" or (not settings.type and httpx2.URL(url).path.endswith("/sse")):
-            old = sse_client(
-                url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_LINE_BYTES
-            )
-            async with old as streams:
-                yield streams
-            return
-        transport = streamable_http_client(
-            url, http_client=http, max_sse_event_size=MAX_LINE_BYTES, keep_open_on_network_error=True
-        )
-        async with http, transport as streams:
-            yield streams
-
-
-@asynccontextmanager
-async def _over_pipes(pipes: Pipes, log: Callable[[bytes], None]) -> AsyncIterator[Any]:
-    """The SDK's own stdio transport cannot tie a child's life to ours, nor start it before the import."""
-    deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
-    outgoing, unsent = anyio.create_memory_object_stream[SessionMessage]()
-
-    async def read() -> None:
-        async for line in pipes.lines():
-            if message := parse(line):
-                with suppress(anyio.BrokenResourceError):
-                    await deliver.send(SessionMessage(message))
-            else:
-                log(line + b"\n")
-
-    async def write() -> None:
-        async for item in unsent:
-            await pipes.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-
-    with deliver, incoming, outgoing, unsent:
-        async with anyio.create_task_group() as pumps:
-            pumps.start_soon(read)
-            pumps.start_soon(write)
-            yield incoming, outgoing
-            pumps.cancel_scope.cancel()
+    async def _offer_pages(self, error: MCPError) -> str:
+        """The older protocol fails a call until the person has opened these. Returns why it failed."""
+        for page in UrlElicitationRequiredError.from_error(error.error).elicitations:
+            if (await self._elicit(None, page)).action != "accept":
+                return f"it needs the user to open a page, which was not opened ({page.message})"
+        return "it needs the user to finish in the browser; call it again once they have"
 
 
 def _plain(model: Any) -> Wire:
     return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 
-async def _pages(fetch: Callable[..., Awaitable[Any]], key: str, pages: int = MAX_PAGES) -> list[Wire]:
+async def _listed(fetch: Callable[..., Awaitable[Any]], key: str, *, whole: bool = True) -> list[Wire]:
+    """Without `whole`, only as far as the first page that holds anything."""
     items: list[Wire] = []
-    cursors: list[str | None] = [None]
-    while True:
-        page = await fetch(cursor=cursors[-1])
-        items += map(_plain, getattr(page, key))
-        if len(items) > MAX_LISTED or len(cursors) > MAX_PAGES:
-            raise UserError(f"it lists more than {MAX_LISTED:,} {key}, or more than {MAX_PAGES:,} pages")
-        if page.next_cursor in cursors or len(cursors) == pages < MAX_PAGES:
+    seen: set[bytes] = set()
+    cursor = None
+    while len(seen) < MAX_PAGES:
+        page = await fetch(cursor=cursor)
+        more, cursor = [_plain(item) for item in getattr(page, key)], page.next_cursor
+        # A cursor may rightly repeat. A page repeats when a server ends on "" and takes that for the start.
+        if (content := msgspec.json.encode([more, cursor])) in seen:
             return items
-        cursors.append(page.next_cursor)
+        seen.add(content)
+        items += more
+        if whole and len(items) > MAX_LISTED:
+            break
+        if cursor is None or (items and not whole):
+            return items
+    raise UserError(f"it lists more than {MAX_LISTED:,} {key}, or more than {MAX_PAGES:,} pages")
 
 
-async def _resources(client: Client, pages: int) -> list[Wire]:
-    listed = await _optional(_pages(client.list_resources, "resources", pages))
-    return listed + await _optional(_pages(client.list_resource_templates, "resource_templates", pages))
+async def _resources(client: Client, *, whole: bool = True) -> list[Wire]:
+    fixed = await _optional(_listed(client.list_resources, "resources", whole=whole))
+    return fixed + await _optional(_listed(client.list_resource_templates, "resource_templates", whole=whole))
 
 
 async def _optional(listing: Awaitable[list[Wire]]) -> list[Wire]:

@@ -12,8 +12,9 @@ MAX_FIELDS = 50
 Answer = tuple[Literal["accept", "decline", "cancel"], dict[str, Any] | None]
 
 _KIND = "elicitation"
-# No typed text or listed value can be taken for this.
-_SKIP = "\0skip"
+# No typed text or listed value can be taken for these.
+_SKIP = Option("\0skip", "Leave it out")
+_BACK = Option("\0back", "Go back to the field before")
 _YES_NO = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 
 
@@ -34,16 +35,27 @@ async def ask_form(questions: Questions, heading: str, schema: dict[str, Any]) -
     if not fields:
         action, _ = await _confirm(questions, heading, "Yes")
         return action, {} if action == "accept" else None
-    content = {}
-    for name, field in fields.items():
-        label = ": ".join(
-            str(part) for part in (field.get("title") or name, field.get("description")) if part
-        )
-        value = await _ask_field(questions, f"{heading}\n{label}", field, name in schema.get("required", ()))
+    names = list(fields)
+    labels = {name: field.get("title") or name for name, field in fields.items()}
+    content: dict[str, Any] = {}
+    number = 0
+    while number < len(names):
+        name, lines = names[number], [heading]
+        # The last answer sends the form, so the others are shown beside it for review.
+        if 0 < number == len(names) - 1:
+            given = (f"{labels[key]}: {_as_typed(value)}" for key, value in content.items())
+            lines += [*given, "Your next answer sends the form."]
+        field = fields[name] | ({"default": content[name]} if name in content else {})
+        lines.append(": ".join(str(part) for part in (labels[name], field.get("description")) if part))
+        extra = [_SKIP] * (name not in schema.get("required", ())) + [_BACK] * (number > 0)
+        value = await _ask_field(questions, "\n".join(lines), field, extra)
         if value is None:
             return "decline" if questions.can_choose else "cancel", None
-        if value != _SKIP:
+        if value is _SKIP:
+            content.pop(name, None)
+        elif value is not _BACK:
             content[name] = value
+        number += -1 if value is _BACK else 1
     return "accept", content
 
 
@@ -52,7 +64,8 @@ async def _confirm(questions: Questions, title: str, yes: str) -> Answer:
     return "accept" if answer == "yes" else "decline" if answer else "cancel", None
 
 
-async def _ask_field(questions: Questions, title: str, field: dict[str, Any], required: bool) -> Any:
+async def _ask_field(questions: Questions, title: str, field: dict[str, Any], extra: list[Option]) -> Any:
+    """The value, or one of the `extra` options, or None if the person declines."""
     kind, listed = field.get("type"), _listed(field)
     options = [Option(value, label) for value, label in listed.items()]
     if kind == "boolean":
@@ -62,14 +75,14 @@ async def _ask_field(questions: Questions, title: str, field: dict[str, Any], re
     current = None if (default := field.get("default")) is None else _as_typed(default)
     if current and all(option.value != current for option in options):
         options.insert(0, Option(current, current, "the default"))
-    if not required:
-        options.append(Option(_SKIP, "Leave it out"))
+    options += extra
     typed, complaint = kind == "array" or not (listed or kind == "boolean"), ""
     while True:
         text = await questions.choose(_KIND, title + complaint, options, current=current, accepts_text=typed)
-        if text is None or text == _SKIP:
-            return text
-        if not text.strip() and not current and not required:
+        chosen = next((option for option in extra if option.value == text), None)
+        if text is None or chosen:
+            return chosen
+        if not text.strip() and not current and _SKIP in extra:
             return _SKIP
         try:
             return _value(text.strip() or current or "", field, listed)

@@ -56,14 +56,15 @@ def _members(
         groups["$ref"] = [_target(reference, root)]
     for key, branches in groups.items():
         found = [_members(branch, root, followed, depth + 1) for branch in branches]
-        for more, needed in found:
+        uses = Counter(name for _, needed in found for name in needed)
+        required += [name for name, count in uses.items() if key == "allOf" or count == len(found)]
+        for more, _ in found:
             for name, member in more.items():
                 if (known := properties.setdefault(name, member)) != member and name not in own:
                     others = (
                         known["anyOf"] if isinstance(known, dict) and list(known) == ["anyOf"] else [known]
                     )
                     properties[name] = {"anyOf": [*others, member]}
-            required += [name for name in needed if key == "allOf" or all(name in each for _, each in found)]
     return properties, list(dict.fromkeys(required))
 
 

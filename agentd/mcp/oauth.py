@@ -21,7 +21,11 @@ from agentd.mcp.tokens import TokenStore
 from agentd.settings import McpServerSettings, OAuthSettings
 
 
-def authorizer(server: Server, settings: McpServerSettings) -> httpx2.Auth:
+def authorizer(server: Server, settings: McpServerSettings) -> httpx2.Auth | None:
+    """None for a server whose token is in its settings."""
+    if any(name.lower() == "authorization" for name in settings.headers):
+        return None
+
     async def show(url: str) -> None:
         server.events.emit(SignInStarted(server.name, url))
         open_in_browser(url)

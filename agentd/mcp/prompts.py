@@ -16,9 +16,10 @@ def usage(prompt: dict[str, Any]) -> str:
 
 async def fetch_prompt(server: Server, prompt: dict[str, Any], typed: str) -> Message:
     messages = (await server.live().prompt(prompt["name"], _arguments(prompt, typed)))["messages"]
+    is_dialogue = any(message["role"] != "user" for message in messages)
     blocks = []
     for message in messages:
-        if any(other["role"] != "user" for other in messages):
+        if is_dialogue:
             blocks.append({"text": f"[{message['role']}]"})
         blocks.append(message["content"])
     text, images = read_blocks(blocks)

@@ -13,9 +13,11 @@ from agentd.errors import UserError
 from agentd.events import Events
 from agentd.mcp.clock import Clock
 from agentd.mcp.declared import resolved
+from agentd.mcp.events import ServerChanged
 from agentd.mcp.pipes import Exited, Pipes, open_pipes
 from agentd.questions import Questions
 from agentd.settings import McpServerSettings
+from agentd.words import one_line
 
 if TYPE_CHECKING:
     from agentd.mcp.connection import Connection
@@ -58,7 +60,7 @@ class Server:
         cwd: Path,
         events: Events,
         questions: Questions,
-        on_change: Callable[["Server"], None],
+        on_change: Callable[[], None],
     ) -> None:
         self.name = name
         self.settings = settings
@@ -147,9 +149,12 @@ class Server:
                     self._log = b""
 
     def _become(self, state: State, catalog: Catalog) -> None:
-        self.state, self.catalog = state, catalog
+        before, self.state, self.catalog = self.state, state, catalog
         self.settled.set()
-        self._on_change(self)
+        self._on_change()
+        if state != before:
+            stderr = self.report().stderr if self.error else ""
+            self.events.emit(ServerChanged(self.name, state, self.error, stderr, self.awaited))
 
 
 def innermost(error: BaseException) -> BaseException:
@@ -162,10 +167,7 @@ def innermost(error: BaseException) -> BaseException:
 def describe(error: BaseException) -> str:
     cause = innermost(error)
     text = str(cause) or type(cause).__name__
-    if (
-        not isinstance(cause, UserError | TimeoutError)
-        and (below := cause.__cause__)
-        and str(below) not in text
-    ):
+    below = None if isinstance(cause, UserError | TimeoutError) else cause.__cause__
+    if below and str(below) not in text:
         text += f" ({below})"
-    return " ".join(text.split())[:1000].rstrip(".")
+    return one_line(text, 1000).rstrip(".")

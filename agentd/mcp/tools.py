@@ -4,8 +4,8 @@ import json
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agentd.action import Action, Invokes, Output, Running, ToolError
 from agentd.errors import UserError
@@ -13,6 +13,7 @@ from agentd.mcp.content import read_blocks, read_result
 from agentd.mcp.names import model_names, object_schema
 from agentd.mcp.server import Server
 from agentd.model import ToolSpec
+from agentd.words import one_line
 
 MAX_DESCRIPTION_CHARACTERS = 4096
 _SUMMARY_CHARACTERS = 200
@@ -29,7 +30,6 @@ class ServerTool(Struct):
     mutates: bool
     perform: _Perform
     fit: Callable[[str], str]
-    size: int
     optional: bool = False
 
     async def prepare(self, arguments: dict[str, Any]) -> Action:
@@ -39,7 +39,8 @@ class ServerTool(Struct):
             except UserError as error:
                 raise ToolError(str(error)) from None
             text = self.fit(output.text)
-            return msgspec.structs.replace(output, text=text, summary=_summary(text))
+            # Most results are indented JSON, whose first line is only a brace.
+            return replace(output, text=text, summary=one_line(text, _SUMMARY_CHARACTERS))
 
         shown = json.dumps(arguments, ensure_ascii=False)[1:-1][:_SUMMARY_CHARACTERS]
         return Action((Invokes(self.spec.name, read_only=not self.mutates),), shown, run)
@@ -64,10 +65,8 @@ def server_tools(
         server, listed, schema, perform = wanted[name]
         description = listed.get("description") or listed.get("title") or listed["name"]
         spec = ToolSpec(shown, description[:MAX_DESCRIPTION_CHARACTERS], schema)
-        mutates = listed.get("annotations", {}).get("readOnlyHint") is not True
-        tools.append(
-            ServerTool(server, listed["name"], spec, mutates, perform, fit, len(msgspec.json.encode(spec)))
-        )
+        mutates = not listed["annotations"]["readOnlyHint"]
+        tools.append(ServerTool(server, listed["name"], spec, mutates, perform, fit))
     return tools
 
 
@@ -99,9 +98,3 @@ async def _resources(server: Server, name: str, arguments: dict[str, Any], runni
     keys = ("uri", "uriTemplate", "name", "description")
     rows = ("  ".join(item[key] for key in keys if key in item) for item in await server.live().resources())
     return Output("\n".join(rows) or "There are none now.")
-
-
-def _summary(text: str) -> str:
-    """Most results are indented JSON, whose first line is only a brace."""
-    words = " ".join(text[: _SUMMARY_CHARACTERS * 10].split())
-    return words if len(words) <= _SUMMARY_CHARACTERS else f"{words[:_SUMMARY_CHARACTERS]}…"

@@ -1,10 +1,12 @@
 """A stdio server of the older protocol, written without the SDK so that it can misbehave.
 
 Its one argument is JSON: `tools` (names or whole entries), `page`, `noisy`, `strict`,
+`many`, `resources` (numbers to list), `cursors` (`same` or `wrapping`),
 `after` (a file to wait for) and `stubborn` (a file for its pids).
 A call does what its arguments say.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -14,7 +16,8 @@ import time
 from pathlib import Path
 
 options = json.loads(sys.argv[1])
-tools = options.get("tools", ["do"])
+tools = options.get("tools", ["do"]) + [f"t{n}" for n in range(options.get("many", 0))]
+starts = itertools.count(0, options.get("page", 1000))
 asked = {}
 
 
@@ -41,6 +44,11 @@ def perform(id, params):
         token = params["_meta"]["progressToken"]
         progress = {"progressToken": token, "progress": 1, "total": 4, "message": "begun"}
         return send(method="notifications/progress", params=progress)
+    if "error" in given:
+        return send(id=id, error=given["error"])
+    while "busy" in given:
+        send(method="notifications/progress", params=params["_meta"] | {"progress": time.time()})
+        time.sleep(0.05)
     if "size" in given:
         return text("START" + "x" * given["size"] + "END")
     if "null" in given:
@@ -56,13 +64,22 @@ def answer(id, method, params):
     if method == "initialize":
         about = {"serverInfo": {"name": "raw"}, "protocolVersion": "2025-11-25"}
         about["instructions"] = "Do as you like."
-        return about | {"capabilities": {"tools": {"listChanged": True}, "prompts": {}}}
+        return about | {"capabilities": {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}}
+    if method == "resources/list":
+        return {"resources": [{"uri": f"a://{n}", "name": "a"} for n in range(options.get("resources", 0))]}
     if method == "tools/list":
         # The first cursor is the empty string, which is a real one.
         size = options.get("page", 1000)
-        start = 0 if "cursor" not in params else int(params["cursor"] or size)
+        cursor, style = params.get("cursor"), options.get("cursors")
+        start = (
+            next(starts) if style == "same" else 0 if cursor is None else int(cursor or size * (not style))
+        )
         entries = [{"name": tool} if isinstance(tool, str) else tool for tool in tools[start : start + size]]
         more = {"nextCursor": str(start + size) if start else ""} if start + size < len(tools) else {}
+        if style:
+            more = {"nextCursor": str(start + size) if more else ""}
+        if style == "same":
+            more = {"nextCursor": "more"} if more["nextCursor"] else {}
         return {"tools": [{"inputSchema": {"type": "object"}} | entry for entry in entries]} | more
     if method == "tools/call":
         return perform(id, params)

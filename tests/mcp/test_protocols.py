@@ -46,7 +46,13 @@ def test_the_newer_protocol_over_stdio(agent, mock):
 
 
 def test_the_newer_protocol_over_http_with_a_bearer_token(agent, mock, home):
+    # The first stream of changes meets a proxy whose server is restarting.
+    outage = {b"subscriptions/listen"}
+
     def refuse(headers):
+        if b"x-first" in headers and (method := headers.get(b"mcp-method")) in outage:
+            outage.remove(method)
+            return 503
         return 401 if headers.get(b"authorization") != f"Bearer {TOKEN}".encode() else None
 
     agent.env |= {"SAMPLE": TOKEN, "WHOLE": f"Bearer {TOKEN}"}
@@ -54,7 +60,7 @@ def test_the_newer_protocol_over_http_with_a_bearer_token(agent, mock, home):
         closed.bind(("127.0.0.1", 0))
         configure(
             agent,
-            s={"url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${SAMPLE}"}},
+            s={"url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${SAMPLE}", "X-First": "1"}},
             wrong={"url": f"{url}/mcp", "headers": {"authorization": "Bearer other"}},
             astray={"url": f"{url}/elsewhere", "bearer_token_env_var": "SAMPLE"},
             named={"url": f"{url}/mcp", "env_http_headers": {"Authorization": "WHOLE", "X": "UNSET"}},
@@ -63,6 +69,8 @@ def test_the_newer_protocol_over_http_with_a_bearer_token(agent, mock, home):
         )
         daemon = exercise(agent, mock)
         found = states(daemon)
+        outage.add(b"tools/call")
+        assert "HTTP 503" in use(daemon, mock, "mcp_s_add", a=1, b=1)["output"]
         assert found["named"]["state"] == "connected"
         assert "HTTP 401; check its token" in found["wrong"]["error"]
         assert "HTTP 404; check its `url`" in found["astray"]["error"]

@@ -5,13 +5,17 @@ import signal
 import time
 from types import SimpleNamespace
 
+import anyio
 import msgspec
 import pytest
 
+from agentd.errors import UserError
 from agentd.events import Events
 from agentd.mcp.checkup import check_servers
+from agentd.mcp.server import Server
 from agentd.project import find_project
-from agentd.settings import Settings
+from agentd.questions import Questions
+from agentd.settings import McpServerSettings, Settings
 from tests.support.extensions import audited, notices, offered, use, write
 from tests.support.mcp_servers import configure, is_gone, raw, reaches, states
 from tests.support.mock_model import call, calls, say
@@ -167,3 +171,30 @@ async def test_states_can_be_read_without_a_chat_however_slowly_the_sdk_loads(pr
     settings = msgspec.convert({"mcp_servers": servers}, Settings)
     good, bad = await check_servers(settings, find_project(str(project)), Events(), trusted=True, seconds=60)
     assert (good.state, good.tools, bad.error) == ("connected", ["do"], "it exited with status 1")
+
+
+@pytest.mark.anyio
+async def test_lists_are_read_whole_however_they_are_paged(project):
+    servers = {
+        "same": raw(many=4, page=1, cursors="same"),
+        "wrapping": raw(many=4, page=2, cursors="wrapping"),
+        "crowded": raw(many=4, resources=10_001),
+    }
+    settings = msgspec.convert({"mcp_servers": servers}, Settings)
+    reports = await check_servers(settings, find_project(str(project)), Events(), trusted=True, seconds=60)
+    assert [report.tools for report in reports] == [["do", "t0", "t1", "t2", "t3"]] * 3
+
+
+@pytest.mark.anyio
+async def test_progress_extends_a_call_but_not_for_ever(project, monkeypatch):
+    monkeypatch.setattr("agentd.mcp.connection.MAX_PROGRESS_SECONDS", 0.6, raising=False)
+    settings = msgspec.convert(raw({"tool_timeout_sec": 0.3}), McpServerSettings)
+    server = Server("s", settings, project, events := Events(), Questions(events, print), lambda *_: None)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(server.run)
+        await server.settled.wait()
+        started = anyio.current_time()
+        with anyio.fail_after(20), pytest.raises(UserError, match="did not answer"):
+            await server.live().call("do", {"busy": True}, lambda text: anyio.sleep(0))
+        assert anyio.current_time() - started > 0.6
+        server.stop()

@@ -168,15 +168,24 @@ def test_a_form_is_asked_field_by_field(agent, mock):
 
     ask(form)
     content = {"age": 30, "plan": "p", "tags": ["a", "b"], "news": True}
-    assert answer("old", "3", " 30 ", "p", "A, b", "true", "") == {"action": "accept", "content": content}
-    assert "less than the minimum of 18" in daemon.of("choice")[2]["title"]
+    typed = ("old", "3", " 30 ", "p", "A, b", "false", "\0back", "true", "")
+    assert answer(*typed) == {"action": "accept", "content": content}
+    asked = daemon.of("choice")
+    assert "less than the minimum of 18" in asked[2]["title"]
+    assert "age: 30\nplan: p\ntags: a, b\nnews: false" in asked[6]["title"] and asked[7]["current"] == "false"
     ask(form)
     assert answer(None) == {"action": "decline"}
-    ask({"mode": "url", "message": "Pay", "url": "https://pay.invalid/a?b=c", "elicitationId": "1"})
-    assert (
-        answer("no") == {"action": "decline"}
-        and "https://pay.invalid/a?b=c" in daemon.of("choice")[-1]["title"]
-    )
+    page = {"mode": "url", "message": "Pay", "url": "https://pay.invalid/a?b=c", "elicitationId": "1"}
+    ask(page)
+    assert answer("no") == {"action": "decline"} and page["url"] in daemon.of("choice")[-1]["title"]
+    needed = {"code": -32042, "message": "First pay", "data": {"elicitations": [page]}}
+    mock.script(calls(call("mcp_s_do", error=needed)), say("done"))
+    daemon.send("message", text="go")
+    question = daemon.until(where=lambda line: line["type"] == "choice" or line.get("phase") == "end")
+    assert page["url"] in question["title"]
+    daemon.send("choose", id=question["id"], value="no")
+    daemon.until("turn", phase="end")
+    assert "not opened (Pay)" in sent(mock)
     mock.script(calls(call("mcp_s_do", elicit=form)))
     daemon.send("message", text="go")
     question = daemon.until("choice")
