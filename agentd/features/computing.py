@@ -12,9 +12,9 @@ from agentd.conversation import Reply, ToolCall
 from agentd.errors import UserError
 from agentd.events import Details
 from agentd.feature import Feature
+from agentd.loop import remind
 from agentd.replies import add_reply
 from agentd.tools.define import DefinedTool
-from agentd.turn import remind
 
 if TYPE_CHECKING:
     from agentd.compute.cache import Detector

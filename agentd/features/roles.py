@@ -9,8 +9,8 @@ from agentd.context import Context, Lane, Turn
 from agentd.conversation import UserMessage
 from agentd.errors import UserError
 from agentd.feature import Feature
+from agentd.loop import run_lane
 from agentd.tools.define import DefinedTool
-from agentd.turn import run_lane
 
 _RESEARCHER = """\
 You are a sub-agent, and can only read. Research the request, then reply with your conclusions alone, \

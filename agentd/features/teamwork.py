@@ -10,12 +10,12 @@ from agentd.conversation import Reply, UserMessage
 from agentd.errors import UserError
 from agentd.features.basics import Basics
 from agentd.features.undo import Undo
+from agentd.loop import remind, run_lane
 from agentd.replies import add_reply
 from agentd.roles import forms
 from agentd.roles.checking import checking_shell
 from agentd.roles.forms import Form, Plan, Status, Verdict
 from agentd.roles.history import RoleHistory, opening
-from agentd.turn import remind, run_lane
 
 _F = TypeVar("_F", bound=Struct)
 _ATTEMPTS = 3
