@@ -6,13 +6,15 @@ from contextlib import suppress
 from agentd.access import within
 from agentd.processes import Restraint, spawn
 from agentd.sandbox.plan import Plan
+from agentd.sandbox.secret_files import StandIn
 
 # No --new-session: the keeper has already left the command without a terminal.
 ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 SPECIAL_FOLDERS = ("--proc", "/proc", "--dev", "/dev")
 
 
-def wrapper(program: str, plan: Plan, *, own_network: bool) -> list[str]:
+def wrapper(program: str, plan: Plan, stand_ins: dict[str, StandIn], *, own_network: bool) -> list[str]:
+    """bubblewrap must inherit the contents of the `stand_ins`, in order, from descriptor 3 on."""
     argv = [program, *ISOLATION, *([] if own_network else ["--share-net"])]
     places = [place for place in plan.places if place.stamp]
     sealed = []
@@ -37,6 +39,9 @@ def wrapper(program: str, plan: Plan, *, own_network: bool) -> list[str]:
         elif place.folder:
             argv += ["--tmpfs", place.path]
             sealed.append(place.path)
+        elif place.path in stand_ins:
+            argv += ["--perms", "0700"] if stand_ins[place.path].executable else []
+            argv += ["--ro-bind-data", str(3 + list(stand_ins).index(place.path)), place.path]
         else:
             # Devices cannot be opened on such a mount, so reading it fails as a denial should.
             argv += ["--ro-bind", os.devnull, place.path]

@@ -6,8 +6,8 @@ lets the next shell be set up while the model thinks. Each shell still runs only
 
 import os
 from asyncio import TimerHandle
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ from agentd.sandbox import bubblewrap, environment
 from agentd.sandbox.folders import Folders
 from agentd.sandbox.git_ignore import GitIgnore
 from agentd.sandbox.plan import Plan, make_plan
-from agentd.sandbox.secret_files import SecretFiles
+from agentd.sandbox.secret_files import SecretFiles, StandIn, change_time
 from agentd.storage import private_dir
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class _Setup(Struct, frozen=True):
     cwd: str
     cwd_inode: int
     namespaces: tuple[int, ...] = ()
+    secrets: dict[Path, StandIn | None] = {}
 
 
 class _Spare(Struct, frozen=True):
@@ -64,7 +65,7 @@ class Launcher:
     async def start(self, command: str, reach: Reach, *, read_only: bool = False) -> AsyncIterator[Child]:
         """The child's stdout carries its stderr too."""
         setup = await self._setup(reach, read_only)
-        guarded = _stamps(self._access.protected()) if setup.plan else {}
+        guarded = {path: change_time(path) for path in self._access.protected() if setup.plan}
         try:
             spare = await self._take_spare(setup) if reach == "sandbox" else None
             async with aclosing(spare or self._start_shell(setup)) as child:
@@ -72,9 +73,8 @@ class Launcher:
                 with suppress(anyio.BrokenResourceError):
                     await child.stdin.send(command.encode() + b"\0")
                 child.stdin.close()
-                if reach == "sandbox" and not self._spare:
-                    with suppress(OSError):
-                        self._spare = _Spare(setup, self._start_shell(setup), when_idle(self._drop_spare))
+                if reach == "sandbox":
+                    self._make_spare(setup)
                 yield child
         finally:
             self._check_guarded(guarded)
@@ -108,11 +108,17 @@ class Launcher:
                 with suppress(OSError):
                     private_dir(folder)
         online = reach == "network" or (sandbox.settings.access.network and not read_only)
-        secrets = [] if sandbox.backend == "landlock" else await self._secret_files.find()
-        plan = make_plan(access, secrets, online=online, read_only=read_only)
+        secrets = {} if sandbox.backend == "landlock" else await self._secret_files.find()
+        plan = make_plan(access, list(secrets), online=online, read_only=read_only)
         env = environment.for_sandbox(env, access, online=online)
-        env |= await self._git_ignore.variables(secrets, env)
-        return _Setup(sandbox.backend, plan, env, plan.cwd, inode, () if online else self._network)
+        env |= await self._git_ignore.variables(list(secrets), env)
+        return _Setup(sandbox.backend, plan, env, plan.cwd, inode, () if online else self._network, secrets)
+
+    def _make_spare(self, setup: _Setup) -> None:
+        # The running command may move a secret's folder, and bubblewrap would make it anew to cover the file.
+        if not self._spare and all(path.parent == self._sandbox.project.root for path in setup.secrets):
+            with suppress(OSError):
+                self._spare = _Spare(setup, self._start_shell(setup), when_idle(self._drop_spare))
 
     async def _take_spare(self, setup: _Setup | None) -> Child | None:
         """One that was set up for other files, or under other settings, is closed instead."""
@@ -138,31 +144,34 @@ class Launcher:
             raise ToolError("bash is not installed, so no command can run.")
         argv, restraint = [self._bash, "-c", _READ_AND_RUN, "bash"], Restraint()
         with ExitStack() as until_asked:
-            if plan := setup.plan:
-                if setup.backend == "bubblewrap":
-                    alone = not (plan.online or setup.namespaces)
-                    argv[:0] = bubblewrap.wrapper(self._sandbox.found.program, plan, own_network=alone)
-                    restraint = Restraint(setup.namespaces, wrapped=True)
-                elif setup.backend == "landlock":
-                    from agentd.sandbox import landlock
+            if setup.plan and setup.backend == "bubblewrap":
+                stand_ins = {str(path): shown for path, shown in setup.secrets.items() if shown}
+                files = [until_asked.enter_context(_unnamed_file(one.content)) for one in stand_ins.values()]
+                alone = not (setup.plan.online or setup.namespaces)
+                argv[:0] = bubblewrap.wrapper(
+                    self._sandbox.found.program, setup.plan, stand_ins, own_network=alone
+                )
+                restraint = Restraint(setup.namespaces, wrapped=True, files=tuple(files))
+            elif setup.plan and setup.backend == "landlock":
+                from agentd.sandbox import landlock
 
-                    rules = landlock.ruleset(plan, str(Path.home().resolve()))
-                    until_asked.callback(os.close, rules)
-                    restraint = Restraint((rules,), landlock.seccomp(online=plan.online))
-                else:
-                    from agentd.sandbox import seatbelt
+                rules = landlock.ruleset(setup.plan, str(Path.home().resolve()))
+                until_asked.callback(os.close, rules)
+                restraint = Restraint((rules,), landlock.seccomp(online=setup.plan.online))
+            elif setup.plan:
+                from agentd.sandbox import seatbelt
 
-                    argv[:0] = seatbelt.wrapper(plan)
+                argv[:0] = seatbelt.wrapper(setup.plan)
             return Child(argv, setup.cwd, setup.env, stdin=True, merge_stderr=True, restraint=restraint)
 
     def _check_guarded(self, before: dict[Path, int | None]) -> None:
         """Landlock guards none of these files, and bubblewrap only those that exist."""
         unguarded = self._sandbox.backend == "landlock"
-        for path, stamp in _stamps(list(before)).items():
-            if stamp == before[path] or path in self._access.own or not (unguarded or before[path] is None):
+        for path, stamp in before.items():
+            if change_time(path) == stamp or path in self._access.own or not (unguarded or stamp is None):
                 continue
             outcome = "Look at it before you go on: it can start programs outside the sandbox."
-            if path.name == "commondir" and before[path] is None:
+            if path.name == "commondir" and stamp is None:
                 # Git never makes one here, and would take its settings and hooks from wherever this points.
                 with suppress(OSError):
                     path.rename(path.with_name(f"commondir.refused-{os.urandom(4).hex()}"))
@@ -171,9 +180,12 @@ class Launcher:
             self._sandbox.events.warn(f"{shown} changed while a sandboxed command ran. {outcome}")
 
 
-def _stamps(paths: list[Path]) -> dict[Path, int | None]:
-    stamps: dict[Path, int | None] = dict.fromkeys(paths)
-    for path in paths:
-        with suppress(OSError):
-            stamps[path] = os.lstat(path).st_ctime_ns
-    return stamps
+@contextmanager
+def _unnamed_file(content: bytes) -> Iterator[int]:
+    """A command could put a link in the place of a file that had a name."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        file.write(content)
+        file.seek(0)
+        yield file.fileno()

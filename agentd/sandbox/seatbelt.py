@@ -15,6 +15,8 @@ BASE = """\
 (allow file-read* (literal "/") (subpath "/System") (subpath "/usr") (subpath "/bin") (subpath "/dev/fd"))
 (deny file-read* (subpath "/System/Volumes/Data"))
 (allow file-read* file-write-data file-ioctl (regex #"^/dev/(null|zero|u?random|dtracehelper|fd/[0-9]+)$"))
+(allow file-read* file-write-data file-ioctl (literal "/dev/ptmx")
+  (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 """
 _ONLINE = """\
 (allow system-socket)

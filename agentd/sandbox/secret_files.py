@@ -2,9 +2,13 @@
 
 import hashlib
 import os
+import re
 import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+
+from msgspec import Struct
 
 from agentd.access import Access
 from agentd.git import git
@@ -13,9 +17,19 @@ from agentd.settings import Settings
 
 MAX_FOLDERS = 1000
 MAX_FILES = 200
+MAX_STAND_INS = 16
+MAX_TRACKED_BYTES = 1 << 20
 _PASSED_OVER = {".git", "node_modules", ".venv", "venv", "__pycache__", "target", ".tox", ".mypy_cache"}
+_ENTRY = re.compile(r"(?:^|\0)100(644|755) (\w+) 0\t([^\0]+)")
 # A folder's time has a coarse tick, so a listing younger than this could miss a change made in the same one.
 _SETTLED_NANOSECONDS = 2_000_000_000
+
+
+class StandIn(Struct, frozen=True):
+    """A file as git's index has it. Shown in place of the changed one, it makes git see no change."""
+
+    content: bytes
+    executable: bool
 
 
 class SecretFiles:
@@ -25,13 +39,23 @@ class SecretFiles:
         self._access = access
         self._patterns: list[list[str]] = []
         self._listings: dict[str, tuple[int, list[str], list[Path]]] = {}
-        self._committed: dict[tuple[Path, int], bool] = {}
+        self._stamps: list[tuple[Path, int | None]] = []
+        self._hidden: dict[Path, StandIn | None] = {}
 
-    async def find(self) -> list[Path]:
-        """The nearest to the root first."""
+    async def find(self) -> dict[Path, StandIn | None]:
+        """The files to hide, the nearest to the root first."""
+        found = self._search()
+        if not (found and self._project.git_dir):
+            return dict.fromkeys(found)
+        stamps = [(path, change_time(path)) for path in (*found, self._project.git_dir / "index")]
+        if stamps != self._stamps:
+            self._hidden, self._stamps = await self._compare_with_index(found), stamps
+        return self._hidden
+
+    def _search(self) -> list[Path]:
         patterns = [list(self._settings.access.secrets), list(self._settings.access.read)]
         if patterns != self._patterns:
-            self._patterns, self._listings = patterns, {}
+            self._patterns, self._listings, self._stamps = patterns, {}, []
         folders = list(dict.fromkeys(map(str, (self._project.root, self._project.cwd))))
         found: list[Path] = []
         for folder in folders:
@@ -41,7 +65,7 @@ class SecretFiles:
                 continue
             folders += inner[: MAX_FOLDERS - len(folders)]
             found += secrets
-        return [path for path in found[:MAX_FILES] if not await self._is_committed(path)]
+        return found[:MAX_FILES]
 
     def _list(self, folder: str) -> tuple[list[str], list[Path]]:
         changed = os.stat(folder).st_ctime_ns
@@ -59,19 +83,50 @@ class SecretFiles:
             self._listings[folder] = changed, inner, secrets
         return inner, secrets
 
-    async def _is_committed(self, path: Path) -> bool:
+    async def _compare_with_index(self, found: list[Path]) -> dict[Path, StandIn | None]:
         """Hiding a `.env` that git holds too would keep nothing secret, and would break `git commit -a`.
 
         The content is compared, as a command can put any name in the index.
         """
-        if not self._project.git_dir or self._access.matches_secret(path) or not os.path.isfile(path):
-            return False
+        hidden: dict[Path, StandIn | None] = dict.fromkeys(found)
+        dotenvs = [path for path in found if not self._access.matches_secret(path)]
         with suppress(OSError):
-            if (key := (path, path.stat().st_ctime_ns)) not in self._committed:
-                listed = (await git(self._project, "ls-files", "--stage", "--", f":(literal){path}")).stdout
-                data = path.read_bytes() if listed else b""
-                blob = b"blob %d\0%b" % (len(data), data)
-                names = {hashlib.new(kind, blob).hexdigest().encode() for kind in ("sha1", "sha256")}
-                self._committed[key] = bool(names & set(listed.split()[1:2]))
-            return self._committed[key]
-        return False
+            tracked = await self._indexed(dotenvs, "literal")
+            for path, (_, blob) in tracked.items():
+                if blob in _blob_names(path):
+                    del hidden[path]
+            # Git would filter a stand-in once more, and take the result for a change.
+            changed = await self._indexed(
+                [path for path in tracked if path in hidden], "literal,attr:!filter"
+            )
+            for path, (mode, blob) in islice(changed.items(), MAX_STAND_INS):
+                shown = await git(self._project, "cat-file", "blob", blob)
+                if not shown.status and len(shown.stdout) <= MAX_TRACKED_BYTES:
+                    hidden[path] = StandIn(shown.stdout, executable=mode == "755")
+        return hidden
+
+    async def _indexed(self, paths: list[Path], magic: str) -> dict[Path, tuple[str, str]]:
+        """The mode and the blob of each that is tracked as a plain file."""
+        if not paths:
+            return {}
+        listed = await git(
+            self._project, "ls-files", "--stage", "-z", *(f":({magic}){path}" for path in paths)
+        )
+        entries = _ENTRY.findall(os.fsdecode(listed.stdout))
+        indexed = {self._project.root / name: (mode, blob) for mode, blob, name in entries}
+        return {path: indexed[path] for path in paths if path in indexed}
+
+
+def change_time(path: Path) -> int | None:
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return None
+
+
+def _blob_names(path: Path) -> set[str]:
+    """What git would call the content, in either kind of repository."""
+    if not path.is_file() or path.stat().st_size > MAX_TRACKED_BYTES:
+        return set()
+    data = path.read_bytes()
+    return {hashlib.new(kind, b"blob %d\0%b" % (len(data), data)).hexdigest() for kind in ("sha1", "sha256")}

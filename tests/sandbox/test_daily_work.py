@@ -60,6 +60,44 @@ def test_git_passes_over_hidden_files(agent, mock, project, home):
     assert tools.out("for f in config hooks/x; do echo >> .git/$f; done 2>&1 | grep -c Read-only") == "2\n"
 
 
+def test_git_works_beside_a_tracked_secret_file_that_was_changed(agent, mock, project):
+    plant(repository(project), {".env": "A=0\n", "api/.env": "B=0\n"})
+    (project / "api/.env").chmod(0o755)
+    git(project, "add", "-A")
+    git(project, "commit", "-qm", "settings")
+    plant(project, {".env": "PRIVATE\n", "api/.env": "PRIVATE\n", "peek": "cat .env api/.env"})
+    tools = Tools(agent, mock, backend="bubblewrap")
+    assert tools.out("bash peek; echo 1 >> README; git diff --name-only") == "A=0\nB=0\nREADME\n"
+    tools.out("git stash -q && git stash pop -q && git commit -qam one && ! echo x > .env")
+    assert git(project, "show", "--format=", "--name-only") == "README\n"
+    assert git(project, "diff", "--name-only") == ".env\napi/.env\n"
+
+    # What is shown follows the index, or the next `git commit -a` would undo this commit.
+    plant(project, {".env": "A=1\n"})
+    git(project, "commit", "-qm", "two", ".env")
+    plant(project, {".env": "PRIVATE\n"})
+    assert tools.shell("bash peek")["output"].startswith("A=1\n")
+    assert (project / ".env").read_text() == (project / "api/.env").read_text() == "PRIVATE\n"
+
+
+def test_a_filtered_secret_file_gets_no_stand_in(agent, mock, project):
+    """Git would encrypt what is already encrypted, and take that for a change."""
+    plant(repository(project), {".env": "A=0\n", ".gitattributes": ".env filter=crypt\n", "peek": "cat .env"})
+    git(project, "add", "-A")
+    plant(project, {".env": "PRIVATE\n"})
+    assert "Permission denied" in Tools(agent, mock, backend="bubblewrap").shell("bash peek")["output"]
+
+
+def test_moving_the_folder_of_a_secret_file_leaves_nothing_behind(agent, mock, project):
+    """bubblewrap makes what it is told to cover, and the next shell is set up while a command runs."""
+    plant(repository(project), {"0/.env": "PRIVATE\n"})
+    tools = Tools(agent, mock, backend="bubblewrap")
+    for number in range(3):
+        tools.out("sleep 0.1")
+        tools.out(f"mv {number} {number + 1}")
+    assert tools.out("ls") == "3\nREADME\n"
+
+
 def test_a_repository_cannot_have_a_private_file_copied_in_as_its_ignore_list(agent, mock, project, home):
     plant(home, {"notes": "PRIVATE\n"})
     git(repository(project), "config", "core.excludesFile", "~/notes")
