@@ -134,7 +134,9 @@ class _Call:
                 return
             action = _failing(error)
         self._announce(action.summary)
-        verdict = self._context.gate.judge(self._request.name, action.effects, self._emit, typed=self._typed)
+        verdict = await self._context.gate.decide(
+            self._request.name, action.effects, self._emit, typed=self._typed
+        )
         self._judged = action, verdict
 
     async def run(self) -> None:
