@@ -33,7 +33,7 @@ _OPTIONS = {
 # Others, `add` for one, cannot be kept from running git inside a submodule.
 _PLUMBING = re.compile(
     r"(?:cat|merge)-file|(?:ls|read|write|commit)-tree|(?:checkout|update)-index|rev-(?:list|parse)"
-    r"|(?:update|show|for-each)-ref|ls-files|hash-object|check-ignore|count-objects|prune|repack|init|config"
+    r"|(?:update|show|for-each)-ref|ls-files|hash-object|check-ignore|pack-objects|prune-packed|init|config"
 )
 
 

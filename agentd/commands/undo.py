@@ -1,5 +1,6 @@
 """/undo, /redo and /diff, and taking the files along on a move in the tree."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -142,18 +143,24 @@ def _check_covered(context: Context, force: bool = False) -> None:
         raise UserError(f"The last turn's changes have no snapshot. {failure}")
 
 
-async def _forget(context: Context) -> Said:
+async def _forget(context: Context, age: str) -> Said:
+    if age and not re.fullmatch(r"[1-9][0-9]{0,4}", age):
+        raise UsageError("Use /undo forget for every snapshot, or /undo forget 30 to keep the last 30 days.")
     undo = context.feature(Undo)
-    freed = await undo.snapshots.forget()
-    undo.failure = None
-    context.session.note(TOPIC, Forgotten())
-    text = f"Deleted this project's snapshots ({freed / 1e6:,.1f} MB). Undo starts again with the next turn."
+    freed = await undo.snapshots.store.forget(int(age) if age else None)
+    size = f"{freed / 1e6:,.1f} MB"
+    if age:
+        text = f"Deleted this project's snapshots from over {counted(int(age), 'day')} ago ({size})."
+    else:
+        undo.failure = None
+        context.session.note(TOPIC, Forgotten())
+        text = f"Deleted this project's snapshots ({size}). Undo starts again with the next turn."
     return Said(text, {"bytes": freed})
 
 
 async def _undo(context: Context, argument: str) -> Said:
-    if argument.lower() == "forget":
-        return await _forget(context)
+    if argument.lower().startswith("forget"):
+        return await _forget(context, argument[len("forget") :].strip())
     _check_covered(context, force := _forced(argument, "undo"))
     if not (last := await _last_turn(context, Timeline(context.session))):
         raise UserError("There is nothing to undo. Ignored files and those over 10 MiB are not covered.")
@@ -203,7 +210,11 @@ async def _diff(context: Context, argument: str) -> View:
 
 COMMANDS = (
     Command(
-        "undo", "Put files back as they were before the last turn", _undo, "[force|forget]", exclusive=True
+        "undo",
+        "Put files back as they were before the last turn",
+        _undo,
+        "[force|forget [DAYS]]",
+        exclusive=True,
     ),
     Command("redo", "Take the last undo back", _redo, "[force]", exclusive=True),
     Command("diff", "Show what the last turn, or all of them, changed", _diff, "[all]"),

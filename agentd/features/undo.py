@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # Long enough for a request to be on its way, and for a quick model to come back with its next change.
 _PAUSE_SECONDS = 1
 _UNNOTICED_SECONDS = 0.5
+LARGE_BYTES = 1024**3
 _DOING = "taking a snapshot for /undo"
 
 
@@ -33,6 +34,7 @@ class Undo(Feature):
         self._open = False
         self._skipping = False
         self._warm = False
+        self._tidied = False
         self._changes = 0
         self._lock = anyio.Lock()
 
@@ -60,6 +62,9 @@ class Undo(Feature):
             async with self._shown_if_slow(), self._lock:
                 if not self._open:
                     await self._mark(opens=True)
+            if self._open and not self._tidied:
+                self._tidied = True
+                self.context.spawn(self._tidy)
 
     async def before_step(self, lane: Lane) -> None:
         if self._open and lane.parent is None:
@@ -92,6 +97,18 @@ class Undo(Feature):
         await anyio.sleep(_PAUSE_SECONDS)
         with suppress(UserError):
             await self.snapshots.take()
+
+    async def _tidy(self) -> None:
+        """Snapshots are only ever deleted on request, so a large store is pointed out."""
+        store = self.snapshots.store
+        # A store that cannot be packed still works, and the next chat tries again.
+        with suppress(UserError):
+            await store.pack()
+        if (size := await store.size()) > LARGE_BYTES:
+            self.context.events.warn(
+                f"This project's snapshots for /undo take {size / 1e9:,.1f} GB. "
+                "/undo forget 30 deletes those from over 30 days ago."
+            )
 
     async def _close_if_idle(self, changes: int) -> None:
         """What changes while the model thinks, or a question waits, is the person's own doing."""

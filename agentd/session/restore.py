@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentd.session.snapshot_store import explained
 from agentd.session.snapshots import Change, Snapshots, Version
 
 _LINK = "120000"
@@ -63,7 +64,7 @@ async def plan(snapshots: Snapshots, changes: Sequence[Change]) -> Plan:
 async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> list[str]:
     """Returns the paths that something else is in the way of. Emptied folders go too, up to `keep`."""
     root, written, blocked, modes = snapshots.root, {}, [], {}
-    with snapshots.explained():
+    with explained():
         for change in changes:
             if not change.new:
                 (root / change.path).unlink(missing_ok=True)
@@ -81,7 +82,7 @@ async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> 
             else:
                 blocked.append(change.path)
         async with snapshots.staged(written) as variables:
-            await snapshots.run("checkout-index", "--all", "--force", env=variables)
+            await snapshots.store.run("checkout-index", "--all", "--force", env=variables)
         for path, mode in modes.items():
             if mode is not None:
                 (root / path).chmod(mode)
@@ -92,8 +93,8 @@ async def diff(snapshots: Snapshots, changes: Sequence[Change]) -> str:
     trees = []
     for side in ({c.path: c.old for c in changes if c.old}, {c.path: c.new for c in changes if c.new}):
         async with snapshots.staged(side) as variables:
-            trees.append((await snapshots.run("write-tree", env=variables)).decode().strip())
-    return (await snapshots.run("diff-tree", "-p", "-M", *trees)).decode(errors="replace")
+            trees.append((await snapshots.store.run("write-tree", env=variables)).decode().strip())
+    return (await snapshots.store.run("diff-tree", "-p", "-M", *trees)).decode(errors="replace")
 
 
 async def _merge(snapshots: Snapshots, *sides: Version | None) -> Version | None:
@@ -105,14 +106,14 @@ async def _merge(snapshots: Snapshots, *sides: Version | None) -> Version | None
     mode = wanted.mode if current.mode == base.mode else current.mode
     if base.blob in (current.blob, wanted.blob):
         return Version(mode, wanted.blob if base.blob == current.blob else current.blob)
-    with snapshots.explained(), TemporaryDirectory(dir=snapshots.folder) as scratch:
+    with explained(), TemporaryDirectory(dir=snapshots.store.folder) as scratch:
         paths = [f"{scratch}/{number}" for number in range(3)]
         for path, side in zip(paths, files, strict=True):
-            Path(path).write_bytes(await snapshots.run("cat-file", "blob", side.blob))
-        merged = await snapshots.attempt("merge-file", "--stdout", *paths)
+            Path(path).write_bytes(await snapshots.store.run("cat-file", "blob", side.blob))
+        merged = await snapshots.store.attempt("merge-file", "--stdout", *paths)
     if merged.status:
         return None
-    blob = await snapshots.run("hash-object", "-w", "--stdin", input=merged.stdout)
+    blob = await snapshots.store.run("hash-object", "-w", "--stdin", input=merged.stdout)
     return Version(mode, blob.decode().strip())
 
 

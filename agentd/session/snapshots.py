@@ -1,44 +1,37 @@
 """The project's files at a moment, kept in a git object store of our own.
 
 The user's repository is only asked which ignored files it tracks. A snapshot is a commit, and the last one
-is the store's HEAD: so an unchanged project costs one `git status`.
+is the store's HEAD: so an unchanged project costs at most one `git status`.
 """
 
-import fcntl
 import json
 import os
 import re
-import shutil
 import stat
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import anyio
-import anyio.to_thread
 import msgspec
 from msgspec import Struct
 
 from agentd.errors import UserError
 from agentd.git import git
-from agentd.processes import Finished
 from agentd.project import Project
-from agentd.storage import cache_dir, private_dir, state_dir, write_private
+from agentd.session.snapshot_store import SnapshotStore, read_if_there
+from agentd.session.untouched import Untouched
+from agentd.storage import cache_dir, state_dir, write_private
 
+VERSION = 1
 MAX_FILE_BYTES = 10 * 1024**2
 MAX_NEW_BYTES = 2 * 1024**3
 MAX_NEW_FILES = 200_000
 # Past this many new files, one pack is far quicker than as many loose objects.
 _PACKED = 500
+# Git compares each object that it adds to a pack with all before it, so one large pack takes quadratic time.
+_FILES_PER_PACK = 5000
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
-_SETUP = {
-    "config": "[core]\nrepositoryformatversion = 0\ncompression = 1\nprotectNTFS = false\nquotePath = false\n"
-    "[user]\nname = agentd\nemail = agentd@localhost\n",
-    # Bytes are stored as they are, whatever the project's .gitattributes say.
-    "info/attributes": "* -text -ident -filter !eol !working-tree-encoding !diff\n",
-    "HEAD": "ref: refs/heads/last\n",
-}
 _IGNORED_OUTSIDE_REPOSITORIES = b"node_modules/\n.venv/\n__pycache__/\n"
 
 
@@ -61,7 +54,7 @@ class Change(Struct, frozen=True):
 class _Manifest(Struct, frozen=True):
     """A snapshot's commit message. `uncovered` was there but is not stored; a folder ends with a slash."""
 
-    version: int = 1
+    version: int = VERSION
     uncovered: frozenset[str] = frozenset()
     private: dict[str, int] = {}
 
@@ -73,34 +66,35 @@ class _Manifest(Struct, frozen=True):
 class Snapshots:
     def __init__(self, project: Project) -> None:
         self.root = project.root
-        self.folder = state_dir() / "undo" / project.key
+        self.store = SnapshotStore(project)
         self._project = project
         self._manifests: dict[str, _Manifest] = {}
         self._seeded = False
+        self._taken = ""
+        self._untouched = Untouched(project.root)
 
     async def take(self, include: Iterable[str] = ()) -> str:
         """`include` names files to store even if they are ignored."""
         if self.root in (Path.home().resolve(), Path(self.root.anchor)):
             raise UserError(f"{self.root} is too wide to take snapshots of. Work in a project's folder.")
-        with self.explained():
-            async with self._exclusive():
-                self._set_up()
-                wanted = [*include, *([] if self._seeded else await self._seed())]
-                snapshot = await self._take(wanted)
-        self._seeded = True
-        return snapshot
-
-    async def forget(self) -> int:
-        """Deletes every snapshot of the project, and returns the bytes freed."""
-        with self.explained():
-            async with self._exclusive():
-                return await anyio.to_thread.run_sync(self._empty)
+        wanted = list(include)
+        async with self.store.exclusive() as began:
+            self.store.set_up()
+            if not (self._seeded and (self.store.folder / "index").exists()):
+                wanted += await self._seed()
+            elif not wanted and self._taken == self.store.last:
+                if self._untouched.holds((await self._manifest(self._taken)).uncovered):
+                    return self._taken
+            self._taken = await self._take(wanted)
+            self._untouched.restart(began)
+            self._seeded = True
+        return self._taken
 
     async def changes(self, old: str, new: str) -> tuple[list[Change], list[str]]:
         """Also the paths that only seem made or deleted, as one side does not cover them."""
         if old == new:
             return [], []
-        fields = _split(await self.run("diff-tree", "-r", "-z", "--no-renames", old, new))
+        fields = _split(await self.store.run("diff-tree", "-r", "-z", "--no-renames", old, new))
         before, after = await self._manifest(old), await self._manifest(new)
         changes, uncovered = [], []
         for facts, path in zip(fields[::2], fields[1::2], strict=True):
@@ -136,49 +130,20 @@ class Snapshots:
         return sorted(name for name in names if name.startswith("/") or manifest.leaves_out(name))
 
     async def files(self, snapshot: str) -> dict[str, Version]:
-        rows = (row.partition("\t") for row in _split(await self.run("ls-tree", "-r", "-z", snapshot)))
+        rows = (row.partition("\t") for row in _split(await self.store.run("ls-tree", "-r", "-z", snapshot)))
         return {path: Version(facts[:6], facts[-40:]) for facts, _, path in rows}
 
     @asynccontextmanager
     async def staged(self, files: Mapping[str, Version]) -> AsyncIterator[dict[str, str]]:
         """The variables under which git sees an index of just these files."""
-        with TemporaryDirectory(dir=self.folder) as scratch:
+        with TemporaryDirectory(dir=self.store.folder) as scratch:
             variables = {"GIT_INDEX_FILE": f"{scratch}/index"}
             await self._stage(files, variables)
             yield variables
 
-    async def run(self, *words: str, input: bytes | None = None, env: Mapping[str, str] = {}) -> bytes:
-        finished = await self.attempt(*words, input=input, env=env)
-        if finished.status:
-            reason = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            if words[0] in ("update-index", "checkout-index"):
-                raise UserError(f"git could not copy a file: {reason}")
-            raise UserError(
-                f"A snapshot is missing or damaged in {self.folder} ({reason}). /undo forget starts afresh."
-            )
-        return finished.stdout
-
-    async def attempt(self, *words: str, input: bytes | None = None, env: Mapping[str, str] = {}) -> Finished:
-        variables = {
-            "GIT_DIR": str(self.folder),
-            "GIT_WORK_TREE": str(self.root),
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_OPTIONAL_LOCKS": "1",
-        }
-        with self.explained():
-            return await git(self._project, *words, env={**variables, **env}, input=input, own=True)
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise UserError(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.") from None
-
     async def _take(self, include: list[str]) -> str:
         states = await self._status()
-        last = _read(self.folder / "refs/heads/last").decode().strip()
+        last = self.store.last
         before = await self._manifest(last) if last else _Manifest()
         for path in include:
             folder = (self.root / path).parent
@@ -207,16 +172,18 @@ class Snapshots:
         if last and not stored and not gone and manifest == before:
             return last
         if gone:
-            await self.run("update-index", "-z", "--force-remove", "--stdin", input=_joined(gone))
-        if stored:
-            packing = {"GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=0'"} if len(stored) > _PACKED else {}
+            await self.store.run("update-index", "-z", "--force-remove", "--stdin", input=_joined(gone))
+        packing = {"GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=0'"} if len(stored) > _PACKED else {}
+        for start in range(0, len(stored), _FILES_PER_PACK):
             words = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"
-            await self.run(*words, input=_joined(stored), env=packing)
-        tree = (await self.run("write-tree")).decode().strip()
+            await self.store.run(*words, input=_joined(stored[start : start + _FILES_PER_PACK]), env=packing)
+        tree = (await self.store.run("write-tree")).decode().strip()
         # Unlike msgspec, json carries the lone surrogates of a name that is not UTF-8.
-        message = json.dumps({"version": 1, "uncovered": sorted(uncovered), "private": private}).encode()
-        snapshot = (await self.run("commit-tree", tree, input=message)).decode().strip()
-        write_private(self.folder / "refs/heads/last", f"{snapshot}\n".encode())
+        message = json.dumps(
+            {"version": VERSION, "uncovered": sorted(uncovered), "private": private}
+        ).encode()
+        snapshot = (await self.store.run("commit-tree", tree, input=message)).decode().strip()
+        self.store.last = snapshot
         self._manifests = {last: before, snapshot: manifest}
         return snapshot
 
@@ -225,7 +192,7 @@ class Snapshots:
         entered: set[str] = set()
         while True:
             words = "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching"
-            states = {row[3:]: row[:2] for row in _split(await self.run(*words))}
+            states = {row[3:]: row[:2] for row in _split(await self.store.run(*words))}
             inner = {path for path, state in states.items() if state == "??" and path.endswith("/")}
             if inner <= entered:
                 return states
@@ -236,14 +203,16 @@ class Snapshots:
 
     async def _stage(self, files: Mapping[str, Version], variables: Mapping[str, str]) -> None:
         rows = (f"{version.mode} {version.blob}\t{path}" for path, version in files.items())
-        await self.run("update-index", "-z", "--index-info", input=_joined(rows), env=variables)
+        await self.store.run("update-index", "-z", "--index-info", input=_joined(rows), env=variables)
 
     async def _manifest(self, snapshot: str) -> _Manifest:
         if snapshot not in self._manifests:
-            message = (await self.run("cat-file", "commit", snapshot)).partition(b"\n\n")[2]
+            message = (await self.store.run("cat-file", "commit", snapshot)).partition(b"\n\n")[2]
             if len(self._manifests) > 8:
                 self._manifests.clear()
-            self._manifests[snapshot] = msgspec.convert(json.loads(message), _Manifest)
+            if (fields := json.loads(message))["version"] > VERSION:
+                raise UserError(f"A snapshot in {self.store.folder} is from a later agentd. Upgrade agentd.")
+            self._manifests[snapshot] = msgspec.convert(fields, _Manifest)
         return self._manifests[snapshot]
 
     async def _seed(self) -> list[str]:
@@ -253,43 +222,14 @@ class Snapshots:
         rules = b"".join(b"/%s/\n" % os.fsencode(re.sub(r"[][*?\\]", r"\\\g<0>", name)) for name in inside)
         tracked = []
         if git_dir := self._project.git_dir:
-            rules += _read(git_dir / os.fsdecode(_read(git_dir / "commondir").strip()) / "info/exclude")
+            common = git_dir / os.fsdecode(read_if_there(git_dir / "commondir").strip())
+            rules += read_if_there(common / "info/exclude")
             tracked = _split((await git(self._project, "ls-files", "-zci", "--exclude-standard")).stdout)
         else:
             rules += _IGNORED_OUTSIDE_REPOSITORIES
-        if rules != _read(self.folder / "info/exclude"):
-            write_private(self.folder / "info/exclude", rules)
+        if rules != read_if_there(self.store.folder / "info/exclude"):
+            write_private(self.store.folder / "info/exclude", rules)
         return tracked
-
-    @asynccontextmanager
-    async def _exclusive(self) -> AsyncIterator[None]:
-        """Chats in one project share the store. The lock dies with its holder; git's own does not."""
-        with open(private_dir(self.folder) / "lock", "wb") as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                await anyio.sleep(0.02)
-            (self.folder / "index.lock").unlink(missing_ok=True)
-            yield
-
-    def _set_up(self) -> None:
-        if not (self.folder / "HEAD").exists():
-            for name in ("objects", "refs/heads", "info"):
-                private_dir(self.folder / name)
-            for name, text in _SETUP.items():
-                write_private(self.folder / name, text.encode())
-        self._seeded &= (self.folder / "index").exists()
-
-    def _empty(self) -> int:
-        """HEAD and what names objects go before the objects, so a store left half emptied still works."""
-        size = sum(path.lstat().st_size for path in self.folder.rglob("*") if path.is_file())
-        for name in ("HEAD", "refs/heads/last", "index"):
-            (self.folder / name).unlink(missing_ok=True)
-        for path in list(self.folder.iterdir()):
-            if path.name != "lock":
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-        return size
 
 
 def _storable(path: str, found: os.stat_result) -> bool:
@@ -302,10 +242,6 @@ def _lstat(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except OSError:
         return None
-
-
-def _read(path: Path) -> bytes:
-    return path.read_bytes() if os.path.isfile(path) else b""
 
 
 def _split(output: bytes) -> list[str]:

@@ -1,0 +1,150 @@
+"""The store behind /undo: when git is spared, what packing and forgetting keep, and the released format."""
+
+import json
+import os
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+from agentd.errors import UserError
+from agentd.project import find_project
+from agentd.session import snapshot_store, snapshots, untouched
+from agentd.session.snapshots import Snapshots
+from tests.support.mock_model import call, calls
+from tests.support.sessions import FREE, data, notices, refusal
+
+pytestmark = pytest.mark.anyio
+FIXTURE = Path(__file__).parents[1] / "fixtures/undo-v1.tar.gz"
+
+
+def store_of(project):
+    return Snapshots(find_project(str(project))).store.folder
+
+
+@pytest.fixture
+def taker(project):
+    return Snapshots(find_project(str(project)))
+
+
+@pytest.fixture
+def gits(monkeypatch):
+    """The git subcommands that were run on the store."""
+    ran, real = [], snapshot_store.git
+    monkeypatch.setattr(
+        snapshot_store, "git", lambda *words, **how: ran.append(words[1]) or real(*words, **how)
+    )
+    return ran
+
+
+async def settle(taker, gits):
+    """Takes snapshots until the files are old enough for one to need no git."""
+    deadline = time.monotonic() + 10
+    while gits.clear() or await taker.take() and gits:
+        assert time.monotonic() < deadline, "Every snapshot of an untouched project ran git."
+    return await taker.take()
+
+
+async def test_git_is_spared_only_while_nothing_is_touched(taker, gits, project):
+    def shell(line):
+        subprocess.run(["bash", "-ec", line], cwd=project, check=True)
+
+    shell("mkdir -p d/e empty out; echo 0 > d/e/f; echo out/ > .gitignore; touch out/o; ln d/e/f ../hard")
+    for line, changed in (
+        ("cp -p d/e/f ../was; echo 1 > d/e/f; touch -r ../was d/e/f", ["d/e/f"]),
+        ("echo 22 > ../hard", ["d/e/f"]),
+        ("chmod +x d/e/f", ["d/e/f"]),
+        ("touch empty/new", ["empty/new"]),
+        ("rm d/e/f", ["d/e/f"]),
+    ):
+        before = await settle(taker, gits)
+        shell("echo more >> out/o; touch out/$RANDOM")
+        assert await taker.take() == before and not gits
+        shell(line)
+        changes, _ = await taker.changes(before, await taker.take())
+        assert [change.path for change in changes] == changed, line
+
+
+async def test_git_decides_in_any_doubt(taker, gits, project, monkeypatch):
+    (project / "a").touch()
+    await settle(taker, gits)
+    await Snapshots(find_project(str(project))).store.forget()
+    assert list(await taker.files(await taker.take())) == ["a"]
+    now = time.time_ns
+    for owner, name, value in ((time, "time_ns", lambda: now() - 10**9), (untouched, "MAX_ENTRIES", 1)):
+        await settle(taker, gits)
+        monkeypatch.setattr(owner, name, value)
+        await taker.take()
+        assert gits == ["status"], name
+
+
+async def test_many_new_files_are_stored_in_several_packs(taker, project, monkeypatch):
+    monkeypatch.setattr(snapshots, "_FILES_PER_PACK", 200)
+    for number in range(501):
+        (project / str(number)).write_text(str(number))
+    assert set(await taker.files(await taker.take())) == set(os.listdir(project))
+    assert len(list(taker.store.folder.glob("objects/pack/*.pack"))) == 3
+
+
+async def test_packing_loses_nothing_and_forgetting_only_the_old(taker, project, monkeypatch):
+    text, taken = os.urandom(50_000).hex(), {}
+    for days in (50, 40, 35, 20, 0):
+        (project / "f").write_text(f"{text}{days}")
+        (project / "other").write_bytes(os.urandom(9000) if days == 50 else b"")
+        date = f"{int(time.time()) - days * 86_400} +0000"
+        monkeypatch.setitem(snapshot_store._VARIABLES, "GIT_COMMITTER_DATE", date)
+        taken[days] = await taker.take()
+
+    async def whole(days):
+        shown = await taker.store.attempt("cat-file", "blob", f"{taken[days]}:f")
+        return shown.stdout == f"{text}{days}".encode()
+
+    loose = await taker.store.size()
+    monkeypatch.setattr(snapshot_store, "MAX_LOOSE_OBJECTS", 5)
+    await taker.store.pack()
+    assert await taker.store.size() < loose / 3 and all([await whole(days) for days in taken])
+    assert await taker.store.forget(30) > 9000
+    # The files stood as at 35 days until the change at 20.
+    assert [days for days in taken if await whole(days)] == [35, 20, 0]
+    with pytest.raises(UserError, match="forgotten"):
+        await taker.changes(taken[40], taken[35])
+    await taker.store.forget(1)
+    assert [days for days in taken if await whole(days)] == [20, 0] and await taker.take() == taken[0]
+
+
+async def test_a_later_format_is_refused(taker):
+    tree = (await taker.store.run("rev-parse", f"{await taker.take()}^{{tree}}")).decode().strip()
+    later = await taker.store.run("commit-tree", tree, input=json.dumps({"version": 2}).encode())
+    with pytest.raises(UserError, match="Upgrade"):
+        await taker.changes(await taker.take(), later.decode().strip())
+
+
+def test_version_1_can_still_be_undone(agent, mock, project):
+    """Two turns, the second of them undone. The store is made to look large, too."""
+    with tarfile.open(FIXTURE) as archive:
+        archive.extractall(project.parent)
+    os.renames(project.parent / "store", store := store_of(project))
+    with open(store / "padding", "wb") as padding:
+        padding.truncate(2**30)
+    daemon = agent.chat(*FREE, "--resume", "../session.jsonl")
+    assert data(daemon, "/redo")["restored"] == ["a"] and (project / "a").read_text() == "three\n"
+
+    mock.script(calls(call("shell", command="touch half; echo ready; sleep 60")))
+    daemon.send("message", text="go")
+    daemon.until("delta", channel="output")
+    if "1.1 GB" not in notices(daemon):
+        daemon.until("event", kind="notice", where=lambda event: "1.1 GB" in event["text"])
+    daemon.send("interrupt")
+    assert daemon.until("turn", phase="end", outcome="stopped")["changedFiles"] == ["half"]
+    assert "last 30 days" in refusal(daemon, "/undo forget 0") and data(daemon, "/undo forget 36500")
+
+    assert data(daemon, "/undo")["removed"] == ["half"] and data(daemon, "/undo")["restored"] == ["a"]
+    first = data(daemon, "/undo")
+    assert (first["restored"], first["removed"], first["uncovered"]) == (
+        ["a", "key", "link"],
+        ["made"],
+        ["out"],
+    )
+    assert (project / "link").read_text() == "one\n" and (project / "key").stat().st_mode & 0o777 == 0o600
