@@ -111,12 +111,16 @@ class Daemon:
 
 
 class Agent:
-    """Starts `agent` in a project, against a mock. Later flags override `flags`; `env` adds variables."""
+    """Starts `agent` in a project, against a mock.
+
+    Later flags override `flags`; `env` adds variables; a daemon is started through the command in `wrapper`.
+    """
 
     def __init__(self, project, mock):
         self.project = project
         self.flags = ["--model", "compat:mock", "--base-url", mock.url]
         self.env = {}
+        self.wrapper = []
         self._daemons = []
 
     def start(self, *words, cwd=None):
@@ -125,7 +129,8 @@ class Agent:
 
     def python(self, *words, cwd=None):
         """The same through the interpreter's own arguments, for a test that alters the program first."""
-        self._daemons.append(Daemon([sys.executable, *words], cwd or self.project, os.environ | self.env))
+        command = [*self.wrapper, sys.executable, *words]
+        self._daemons.append(Daemon(command, cwd or self.project, os.environ | self.env))
         return self._daemons[-1]
 
     def chat(self, *flags, person=False, cwd=None):

@@ -42,3 +42,8 @@ def wait_for_all_to_end(home, word=""):
     for pid in processes_with(home, word):
         with suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as ended:
             assert select.select([ended], [], [], PATIENCE)[0], Path(f"/proc/{pid}/cmdline").read_text()
+
+
+def children(pid):
+    with open(f"/proc/{pid}/task/{pid}/children") as listed:
+        return [int(child) for child in listed.read().split()]
