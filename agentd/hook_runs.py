@@ -102,8 +102,14 @@ def _answer(finished: processes.Finished, point: str) -> HookAnswer:
         data.decode("utf-8-sig", "replace").strip() for data in (finished.stdout, finished.stderr)
     )
     texts, objects = [stdout], False
-    # A guard may say what it is doing before it gives its verdict.
-    printed = _object(stdout) or (_object(stdout.rpartition("\n")[2]) if point == "before_tool" else {})
+    printed = _object(stdout)
+    if point == "before_tool" and not printed:
+        if len(finished.stdout) == MAX_OUTPUT_BYTES:
+            return HookAnswer(
+                f"Its output reached {MAX_OUTPUT_BYTES >> 20} MiB, so its verdict was lost.", True
+            )
+        # A guard may say what it is doing before it gives its verdict, on one line or indented as jq does.
+        printed = _object(stdout.rpartition("\n")[2]) or _object("{" + stdout.rpartition("\n{")[2])
     # Key by key, so that one null or odd value cannot hide a refusal.
     if _KEYS & printed.keys():
         if isinstance(inner := printed.get("hookSpecificOutput"), dict):

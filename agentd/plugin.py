@@ -46,9 +46,8 @@ class Plugin:
                 given = msgspec.structs.asdict(arguments)
 
                 async def run(running: Running) -> Output:
-                    return Output(
-                        self._fit(await _text_of(partial(function, **given), ToolError) or "(done)")
-                    )
+                    text = await _text_of(partial(function, **given), ToolError)
+                    return Output(self._fit(text or "(done)"))
 
                 return Action((Invokes(name, read_only),), " ".join(map(str, given.values()))[:200], run)
 
@@ -83,18 +82,12 @@ def _name(function: Callable[..., Any]) -> str:
 
 
 async def _text_of(call: Callable[[], Any], failure: type[Exception]) -> str:
-    def in_thread() -> Any:
-        try:
-            return call()
-        except SystemExit as error:
-            raise RuntimeError(f"it tried to exit with {error.code}") from None
-
     try:
-        result = await anyio.to_thread.run_sync(in_thread, abandon_on_cancel=True)
+        result = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         if inspect.isawaitable(result):
             result = await result
         if result is None or isinstance(result, str):
             return result or ""
         return msgspec.json.encode(result, enc_hook=str).decode()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise failure(f"{type(error).__name__}: {error}") from None

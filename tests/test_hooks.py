@@ -56,6 +56,8 @@ def test_a_guard_that_objects_or_breaks_refuses(agent, mock, project):
         "it gave no reason": """echo '{"hookSpecificOutput": {"permissionDecision": "deny"}}'""",
         "with a null": """echo '{"decision": "block", "reason": "with a null", "stopReason": null}'""",
         "last line": """echo checking; echo '{"continue": false, "stopReason": "last line"}'""",
+        "indented": """echo checking; printf '{\\n  "decision": "block",\\n  "reason": "indented"\\n}'""",
+        "verdict was lost": """yes | head -c 2000000; echo '{"decision": "block"}'""",
         "on stderr": """echo '{"decision": "block"}'; echo on stderr >&2; exit 2""",
     }
     for reason, command in guards.items():
@@ -96,26 +98,44 @@ def test_an_untrusted_project_runs_nothing(agent, mock, project):
     assert (project / "ran").exists()
 
 
+LEAVING = """
+def register(plugin):
+    @plugin.command()
+    def leave(argument):
+        raise SystemExit(3)
+
+    @plugin.command()
+    async def leave_later(argument):
+        raise SystemExit(3)
+"""
+
+
 @pytest.fixture
 def installed(agent, tmp_path):
-    """The example plugin as an installer leaves it, beside one that is broken."""
+    """The example plugin as an installer leaves it, beside one that is broken and one that exits."""
     site = shutil.copytree(EXAMPLES / "plugin", tmp_path / "site")
     declared = tomllib.loads((site / "pyproject.toml").read_text())["project"]["entry-points"]
     [(group, points)] = declared.items()
-    rows = [f"{name} = {target}" for name, target in (points | {"broken": "no_such_module:x"}).items()]
+    write(site / "leaving.py", LEAVING)
+    others = {"broken": "no_such_module:x", "leaving": "leaving:register"}
+    rows = [f"{name} = {target}" for name, target in (points | others).items()]
     write(site / "example-1.0.dist-info/entry_points.txt", "\n".join([f"[{group}]", *rows]))
     write(site / "example-1.0.dist-info/METADATA", "Name: example\nVersion: 1.0\n")
     agent.env["PYTHONPATH"] = str(site)
 
 
 def test_the_example_plugin(agent, mock, project, installed):
-    agent.configure('plugins = ["broken", "versons", "versions"]\n[rules]\nallow = ["next_version"]')
+    agent.configure(
+        'plugins = ["broken", "versons", "versions", "leaving"]\n[rules]\nallow = ["next_version"]'
+    )
     daemon = agent.chat()
     assert use(daemon, mock, "next_version", version="1.4.2", part="minor")["output"] == "1.5.0"
     assert offered(mock)["next_version"]["parameters"]["required"] == ["version"]
     assert "ValueError" in use(daemon, mock, "next_version", version="one")["output"]
     assert "Bad arguments" in use(daemon, mock, "next_version", version="1", part="all")["output"]
     assert "FileNotFoundError" in daemon.command("/project-version")["error"]["message"]
+    for line in ("/leave", "/leave-later"):
+        assert daemon.command(line)["error"]["message"] == "SystemExit: 3"
     write(project / "VERSION", "7.0\n")
     assert daemon.command("/project-version")["data"] == {"text": "7.0"}
     assert "broken failed to load" in notices(daemon) and "Did you mean versions?" in notices(daemon)

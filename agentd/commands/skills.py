@@ -8,6 +8,7 @@ from agentd.errors import UsageError, suggestion
 from agentd.feature import Command, Said
 from agentd.features.skills import Skills
 from agentd.markup import columns, fenced
+from agentd.words import split_first
 
 
 async def _skills(context: Context, argument: str) -> View:
@@ -44,7 +45,7 @@ async def _skills(context: Context, argument: str) -> View:
 
 async def _skill(context: Context, argument: str) -> Said | None:
     found = context.feature(Skills)
-    name, task = [*argument.split(maxsplit=1), "", ""][:2]
+    name, task = split_first(argument)
     if not name:
         raise UsageError("Use: /skill NAME [TASK]. /skills lists them.")
     if not (skill := found.skills.get(name.lower())):

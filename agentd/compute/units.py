@@ -108,6 +108,9 @@ def convert(amount: Fraction, source: str, target: str) -> str:
 
 
 def _name(spelling: str) -> str | None:
+    # Lower case would turn mebibits into mebibytes, and megagrams into milligrams.
+    if re.fullmatch(r"[KMGT]ib|M[glms]", spelling):
+        return None
     plain = re.sub(r"^(?:°|degrees? )", "", spelling.lower()).replace("metre", "meter")
     return _NAMES.get(spelling) or _NAMES.get(plain.replace("litre", "liter"))
 

@@ -13,6 +13,7 @@ from agentd.context import Context, Lane
 from agentd.conversation import ToolCall
 from agentd.errors import UserError
 from agentd.feature import Feature
+from agentd.markup import counted
 from agentd.tools.define import DefinedTool
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Scripting(Feature):
             except UserError as error:
                 raise ToolError(str(error)) from None
             text = clip(interpreter.printed + ending, self.context.settings.tools.output_cap)
-            made = f"{bridge.calls} call{'' if bridge.calls == 1 else 's'}"
+            made = counted(bridge.calls, "call")
             summary = f"failed after {made}: {ending.rpartition(chr(10))[2][:200]}" if failed else made
             return Output(text or "(no output)", summary, failed)
 

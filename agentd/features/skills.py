@@ -18,6 +18,7 @@ from agentd.feature import Command, Feature
 from agentd.skills.documents import Place, first_named
 from agentd.storage import config_dir
 from agentd.tools.define import DefinedTool
+from agentd.words import encodable
 
 if TYPE_CHECKING:
     from agentd.skills.catalog import Skill
@@ -61,7 +62,7 @@ class Skills(Feature):
         ]
         places = [Place(config_dir(), self._may_read_own)]
         places += (Place(folder, self.context.gate.may_read) for folder in inward)
-        if not (files := [(place, path) for place in places if (path := _instruction_file(place.folder))]):
+        if not (files := [(place, paths) for place in places if (paths := _instruction_files(place.folder))]):
             return []
         from agentd.skills.instructions import read_instructions
 
@@ -112,10 +113,7 @@ class Skills(Feature):
             from agentd.skills.catalog import briefing
 
             sections["skills"] = briefing(self.installed.values())
-        # Names on disk can hold lone surrogates, which no provider accepts.
-        return {
-            _clean(name): _clean(self.context.events.secrets.mask(text)) for name, text in sections.items()
-        }
+        return {encodable(name): self._for_model(text) for name, text in sections.items()}
 
     @cached_property
     def _tools(self) -> tuple[Tool, ...]:
@@ -162,11 +160,13 @@ class Skills(Feature):
 
     async def on_prompt(self, lane: Lane, message: UserMessage) -> None:
         forced, self._forced = self._forced, {}
-        hit = {
-            name: skill.text for name, skill in self.installed.items() if skill.is_triggered_by(message.text)
-        }
+        if not (forced or self.installed):
+            return
+        from agentd.skills.catalog import triggered_by
+
+        hit = {skill.name: skill.text for skill in triggered_by(message.text, self.installed.values())}
         for name, text in (hit | forced).items():
-            attachment = UserMessage(_clean(self.context.events.secrets.mask(text)), origin="attachment")
+            attachment = UserMessage(self._for_model(text), origin="attachment")
             if name in forced or attachment not in lane.history.messages():
                 lane.history.append(attachment)
                 self.context.events.emit(SkillLoaded(name, "command" if name in forced else "trigger"))
@@ -199,6 +199,9 @@ class Skills(Feature):
             return True
         return self.context.gate.may_read(path, anywhere=True)
 
+    def _for_model(self, text: str) -> str:
+        return encodable(self.context.events.secrets.mask(text))
+
     def _skip(self, path: Path, cause: str) -> None:
         self.skipped[path] = cause
         self.context.events.warn(f"Skipped {self.context.project.show(path)}: {cause}.")
@@ -212,14 +215,6 @@ async def _send(template: "Template", context: Context, argument: str) -> None:
     context.inbox.add(Message(text=text), first=True)
 
 
-def _instruction_file(folder: Path) -> Path | None:
-    """A blank one, which may still hold a BOM and a line's end, does not hide the next."""
+def _instruction_files(folder: Path) -> list[Path]:
     found = [first_named(folder, name) for name in _INSTRUCTION_NAMES]
-    for path in filter(None, [*found, first_named(folder / ".claude", "claude.md")]):
-        if not os.path.isfile(path) or os.path.getsize(path) > len("\ufeff\r\n".encode()):
-            return path
-    return next(filter(None, found), None)
-
-
-def _clean(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return [path for path in (*found, first_named(folder / ".claude", "claude.md")) if path]

@@ -4,16 +4,17 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from agentd.action import Tool, ToolError
+from agentd.action import Tool
 from agentd.context import Context, Lane
 from agentd.conversation import Reply, UserMessage
 from agentd.errors import UserError
 from agentd.features.basics import Basics
 from agentd.features.undo import Undo
 from agentd.loop import remind, run_lane
+from agentd.markup import counted
 from agentd.replies import add_reply
 from agentd.roles import forms
-from agentd.roles.checking import checking_shell
+from agentd.roles.checking import Checks
 from agentd.roles.forms import Form, Plan, Status, Verdict
 from agentd.roles.history import RoleHistory, opening
 
@@ -59,9 +60,10 @@ class Teamwork:
         closing = "\n\n".join([*reports, f"Evaluator: {verdict.verdict}. {verdict.evidence}"])
         add_reply(context, context.lane, Reply(closing))
         if verdict.verdict != "pass":
+            rounds = counted(context.settings.roles.rounds, "round")
             raise UserError(
-                f"The goal was not met after {context.settings.roles.rounds} round(s): the verdict is "
-                f"{verdict.verdict}. The changes are still in place. Say how to go on, or raise roles.rounds."
+                f"The goal was not met after {rounds}: the verdict is {verdict.verdict}. "
+                "The changes are still in place. Say how to go on, or raise roles.rounds."
             )
 
     async def _rounds(self) -> Verdict:
@@ -101,22 +103,17 @@ class Teamwork:
 
     async def _evaluate(self) -> Verdict:
         context, history = self._context, RoleHistory(self._context.session)
-        tools, edits = dict(self._reading), list[str]()
-
-        def edited(complaint: str) -> None:
-            edits.append(complaint)
-            context.events.warn(complaint)
-
-        if shell := context.tools().get("shell"):
-            confined = context.feature(Basics).toolbox.read_only_shell()
-            snapshots = context.feature(Undo).snapshots if context.settings.undo else None
-            tools["shell"] = checking_shell(self._plan.commands, shell, confined, snapshots, edited)
+        tools, shell = dict(self._reading), context.tools().get("shell")
+        snapshots = context.feature(Undo).snapshots if shell and context.settings.undo else None
+        checks = Checks(self._plan.commands if shell else (), snapshots, context.events.warn)
+        if shell:
+            tools["shell"] = checks.shell(shell, context.feature(Basics).toolbox.read_only_shell())
 
         def check(verdict: Verdict) -> None:
-            if edits and verdict.verdict == "pass":
-                raise ToolError(edits[0])
-            # Compaction shortens `messages`, and a failed check must not be forgotten.
-            forms.check_verdict(verdict, self._plan, history.everything, can_run=shell is not None)
+            if verdict.verdict == "pass":
+                checks.require_success()
+            # Compaction shortens `messages`, and what the Evaluator saw must not be forgotten.
+            forms.check_verdict(verdict, self._plan, history.everything)
 
         reports = (
             f"The Specialist's report on step {n}:\n{text}" for n, text in sorted(self._reports.items())

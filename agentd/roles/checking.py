@@ -1,7 +1,8 @@
-"""The Evaluator's shell. It keeps the name `shell`, so that the rules and hooks about that tool apply."""
+"""The Evaluator's shell, and what the plan's commands did in it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,49 +20,60 @@ class _Command(Struct):
     timeout: float = 0
 
 
-def checking_shell(
-    planned: Sequence[str],
-    ordinary: Tool,
-    read_only: Tool | None,
-    snapshots: Snapshots | None,
-    edited: Callable[[str], None],
-) -> Tool:
-    """Test suites build, so the plan's commands may write: the Evaluator did not pick them.
-
-    `edited` is told when one changes a file that was already there, as a formatter's --fix would.
+class Checks:
+    """One round's runs of the plan's commands. Test suites build, so these may write: the Evaluator did not
+    pick them. One that changes a file which was there, as a formatter's --fix would, fails the round.
     """
 
-    async def prepare(given: _Command) -> Action:
-        command = given.command.strip()
-        if not (shell := ordinary if command in planned else read_only):
-            raise ToolError("With no sandbox you can only run the plan's commands, exactly as written.")
-        action = await shell.prepare({"command": command, "timeout": given.timeout})
-        return _watched(action, snapshots, edited) if shell is ordinary and snapshots else action
+    def __init__(
+        self, planned: Sequence[str], snapshots: Snapshots | None, warn: Callable[[str], None]
+    ) -> None:
+        self._faults: dict[str, str | None] = dict.fromkeys(planned, "has not been run, exactly so")
+        self._edit: str | None = None
+        self._snapshots = snapshots
+        self._warn = warn
 
-    others = "Any other sees the project read-only." if read_only else "No other can run."
-    description = f"Run a bash command; timeout is in seconds. Give the plan's commands exactly. {others}"
-    return DefinedTool("shell", description, _Command, prepare, mutates=True)
+    def shell(self, ordinary: Tool, read_only: Tool | None) -> Tool:
+        """It keeps the name `shell`, so that the rules and hooks about that tool apply."""
 
+        async def prepare(given: _Command) -> Action:
+            command = given.command.strip()
+            if not (shell := ordinary if command in self._faults else read_only):
+                raise ToolError("With no sandbox you can only run the plan's commands, exactly as written.")
+            action = await shell.prepare({"command": command, "timeout": given.timeout})
+            return replace(action, run=partial(self._run, command, action)) if shell is ordinary else action
 
-def _watched(action: Action, snapshots: Snapshots, edited: Callable[[str], None]) -> Action:
-    """The change is not taken back, as it may be the person's own, made while the command ran."""
+        others = "Any other sees the project read-only." if read_only else "No other can run."
+        description = f"Run a bash command; timeout is in seconds. Give the plan's commands exactly. {others}"
+        return DefinedTool("shell", description, _Command, prepare, mutates=True)
 
-    async def run(running: Running) -> Output:
-        before = None
+    def require_success(self) -> None:
+        if self._edit:
+            raise ToolError(self._edit)
+        for command, fault in self._faults.items():
+            if fault:
+                raise ToolError(f"This is not a pass: the plan's command `{command}` {fault}.")
+
+    async def _run(self, command: str, action: Action, running: Running) -> Output:
+        """A change is not taken back, as it may be the person's own, made while the command ran."""
+        snapshots, before = self._snapshots, None
+        self._faults[command] = "failed when you last ran it"
         # A project without snapshots has had its warning from /undo.
         with suppress(UserError):
-            before = await snapshots.take()
+            before = await snapshots.take() if snapshots else None
         output = await action.run(running)
-        with suppress(UserError):
-            changes, _ = await snapshots.changes(before, await snapshots.take()) if before else ([], [])
-            if paths := [change.path for change in changes if change.old and not _is_litter(change.path)]:
-                edited(
-                    f"The check `{action.summary}` changed {', '.join(paths[:_MOST_NAMED])}, so this round "
-                    "cannot pass. The Specialist must review that, or put mere output in .gitignore."
-                )
+        if not output.failed:
+            self._faults[command] = None
+        if snapshots and before:
+            with suppress(UserError):
+                changes, _ = await snapshots.changes(before, await snapshots.take())
+                if paths := [change.path for change in changes if change.old and not _is_litter(change.path)]:
+                    self._edit = (
+                        f"The check `{command}` changed {', '.join(paths[:_MOST_NAMED])}, so this round "
+                        "cannot pass. The Specialist must review that, or put mere output in .gitignore."
+                    )
+                    self._warn(self._edit)
         return output
-
-    return replace(action, run=run)
 
 
 def _is_litter(path: str) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct
 
 from agentd.action import Action, Output, Running, ToolError
@@ -107,8 +106,8 @@ def check_plan(plan: Plan) -> None:
         raise ToolError("Every step needs a title and a check.")
 
 
-def check_verdict(verdict: Verdict, plan: Plan, messages: Sequence[Message], *, can_run: bool) -> None:
-    """A pass must rest on results that the Evaluator has seen, and on the plan's commands succeeding."""
+def check_verdict(verdict: Verdict, plan: Plan, messages: Sequence[Message]) -> None:
+    """A pass must rest on results that the Evaluator has seen."""
     if not verdict.evidence.strip():
         raise ToolError("Give the evidence.")
     if not all(1 <= number <= len(plan.steps) for number in verdict.failed_steps):
@@ -120,33 +119,9 @@ def check_verdict(verdict: Verdict, plan: Plan, messages: Sequence[Message], *, 
     last = next(message for message in reversed(messages) if isinstance(message, Reply))
     if any(call.name != "submit_verdict" for call in last.calls):
         raise ToolError("Read the results of your checks first, then hand in a pass by itself.")
-    commands: dict[str, str] = {}
-    failed: dict[str, bool] = {}
-    looked = False
-    for message in messages:
-        if isinstance(message, Reply):
-            commands = {call.id: _command(call.arguments) for call in message.calls if call.name == "shell"}
-        elif isinstance(message, ToolResult) and message.tool != "submit_verdict":
-            looked = looked or not message.failed
-            if message.call in commands:
-                failed[commands[message.call]] = message.failed
-    for command in plan.commands if can_run else ():
-        if failed.get(command, True):
-            state = "failed when you last ran it" if command in failed else "has not been run, exactly so"
-            raise ToolError(f"This is not a pass: the plan's command `{command}` {state}.")
-    if not looked:
+    results = (message for message in messages if isinstance(message, ToolResult))
+    if all(result.failed or result.tool == "submit_verdict" for result in results):
         raise ToolError("A pass needs evidence: run the checks first.")
-
-
-class _Shell(Struct):
-    command: str
-
-
-def _command(arguments: str) -> str:
-    try:
-        return msgspec.json.decode(arguments, type=_Shell).command.strip()
-    except (ValueError, RecursionError):
-        return ""
 
 
 def describe(plan: Plan) -> str:

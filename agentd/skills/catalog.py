@@ -35,9 +35,6 @@ class Skill(Struct, frozen=True):
     def text(self) -> str:
         return f'<skill name="{self.name}" folder="{self.folder}">\n{self.body}\n</skill>'
 
-    def is_triggered_by(self, text: str) -> bool:
-        return self.loading == "triggered" and any(_holds(text, trigger) for trigger in self.triggers)
-
 
 def find_skills(places: Iterable[Place], budget: int, skip: Callable[[Path, str], None]) -> dict[str, Skill]:
     """The first of a name wins, and earlier skills have the first claim on `budget` resident bytes."""
@@ -58,11 +55,21 @@ def find_skills(places: Iterable[Place], budget: int, skip: Callable[[Path, str]
                 skip(path, str(error))
                 continue
             seen.add(real)
-            if skill.name not in skills:
-                if skill.loading == "on demand" and (size := len(skill.body.encode())) <= budget:
-                    skill, budget = replace(skill, loading="resident"), budget - size
-                skills[skill.name] = skill
+            if first := skills.get(skill.name):
+                # The same skill is often copied into several agents' folders.
+                if first.body != skill.body.replace(str(skill.folder), str(first.folder)):
+                    skip(path, f"the skill {skill.name} comes from {first.path}")
+                continue
+            if skill.loading == "on demand" and (size := len(skill.body.encode())) <= budget:
+                skill, budget = replace(skill, loading="resident"), budget - size
+            skills[skill.name] = skill
     return skills
+
+
+def triggered_by(text: str, skills: Iterable[Skill]) -> list[Skill]:
+    text = text.lower()
+    waiting = (skill for skill in skills if skill.loading == "triggered")
+    return [skill for skill in waiting if any(_holds(text, trigger.lower()) for trigger in skill.triggers)]
 
 
 def briefing(skills: Iterable[Skill]) -> str:
@@ -99,8 +106,11 @@ def _skill(path: Path, document: Document, *, hidden: bool) -> Skill:
 
 def _holds(text: str, trigger: str) -> bool:
     """As whole words, except in scripts that put no spaces between them."""
+    # The pattern takes milliseconds to compile, and a thousand skills would pay that on every message.
+    if not all(word in text for word in trigger.split()):
+        return False
     letter = r"[^\W\u0e00-\U0010ffff]"
     start = f"(?<!{letter})" if re.match(letter, trigger[0]) else ""
     end = f"(?!{letter})" if re.match(letter, trigger[-1]) else ""
     words = r"\s+".join(map(re.escape, trigger.split()))
-    return bool(re.search(start + words + end, text, re.I))
+    return bool(re.search(start + words + end, text))

@@ -15,30 +15,37 @@ _IMPORT = re.compile(r"(?<!\S)@([^\s\0]{1,1000})")
 
 
 def read_instructions(
-    files: Iterable[tuple[Place, Path]], skip: Callable[[Path, str], None]
+    files: Iterable[tuple[Place, list[Path]]], skip: Callable[[Path, str], None]
 ) -> list[tuple[Path, str]]:
-    """Each file is followed by its imports. No file comes twice."""
+    """Of each place's files the first that is not blank, followed by its imports. No file comes twice."""
     found: dict[str, tuple[Path, str]] = {}
+    room = MAX_CHARACTERS
 
-    def take(place: Place, path: Path, depth: int) -> None:
+    def take(place: Place, path: Path, depth: int) -> bool:
+        """False for a blank file."""
+        nonlocal room
         if (real := os.path.realpath(path)) in found:
-            return
+            return True
         try:
             if depth > MAX_IMPORT_DEPTH:
                 raise Unusable(f"imports go at most {MAX_IMPORT_DEPTH} deep")
-            text = place.read(path).strip()
-            if len(text) + sum(len(other) for _, other in found.values()) > MAX_CHARACTERS:
+            if not (text := place.read(path).strip()):
+                return False
+            if len(text) > room:
                 raise Unusable(f"all instructions together may hold {MAX_CHARACTERS:,} characters")
         except Unusable as error:
             skip(path, str(error))
-            return
-        found[real] = path, text
+            return True
+        found[real], room = (path, text), room - len(text)
         for imported in _imports(text, Path(real).parent):
             take(place, imported, depth + 1)
+        return True
 
-    for place, path in files:
-        take(place, path, 0)
-    return [(path, text) for path, text in found.values() if text]
+    for place, paths in files:
+        for path in paths:
+            if take(place, path, 0):
+                break
+    return list(found.values())
 
 
 def _imports(text: str, folder: Path) -> Iterator[Path]:

@@ -10,6 +10,7 @@ from agentd.skills.catalog import command_name
 from agentd.skills.documents import Place, Unusable, entries
 from agentd.skills.front_matter import Document
 
+MAX_TEMPLATES = 1000
 MAX_FOLDER_DEPTH = 2
 
 
@@ -26,6 +27,9 @@ def find_templates(places: Iterable[Place], skip: Callable[[Path, str], None]) -
     templates: dict[str, Template] = {}
     for place in places:
         for path in _markdown_files(place.folder, MAX_FOLDER_DEPTH):
+            if len(templates) == MAX_TEMPLATES:
+                skip(path, f"only {MAX_TEMPLATES:,} templates are read, and any after it are left out too")
+                return templates
             name = command_name(":".join(path.relative_to(place.folder).with_suffix("").parts)) or "prompt"
             try:
                 document = Document(place.read(path))

@@ -8,6 +8,7 @@ from agent_protocol.framing import encode_line
 from agent_protocol.terminal import harmless
 from agentd.compute import cache
 from agentd.errors import UsageError, UserError, suggestion
+from agentd.markup import counted
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def main(arguments: Namespace) -> int:
     else:
         for path in paths:
             path.unlink(missing_ok=True)
-        print(f"Deleted {len(paths)} detector{'' if len(paths) == 1 else 's'}.")
+        print(f"Deleted {counted(len(paths), 'detector')}.")
     return 0
 
 

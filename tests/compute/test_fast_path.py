@@ -86,6 +86,10 @@ def test_computations_are_answered_exactly():
     assert {text: answer(text) for text in ANSWERS} == ANSWERS
 
 
+def test_a_symbol_whose_case_makes_it_another_unit_is_left_to_the_model():
+    assert not any(map(answer, ["8 Mib in bytes", "1 GiB in Gib", "1 Mg in kg", "2 Mm in km"]))
+
+
 def test_no_coding_message_is_taken():
     assert len(set(LINES)) >= 300
     forms = [form for line in LINES for form in (line, line.capitalize(), f"{line}?")]

@@ -9,7 +9,9 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from agentd.errors import UserError
+from agentd.mcp.oauth import authorizer
 from agentd.mcp.tokens import TokenStore
+from agentd.settings import McpServerSettings
 from tests.mcp.conformance_client import attend
 from tests.mcp.sdk_server import build, served
 from tests.support.extensions import audited, use, write
@@ -96,3 +98,14 @@ async def test_the_stored_format(home):
     with pytest.raises(UserError, match="newer agentd"):
         await store.compare_and_set("lasting", None, "three", None)
     assert stored.read_text() == newer
+
+
+@pytest.mark.anyio
+async def test_a_sign_in_of_the_first_release_still_holds(home):
+    """The keys and records in the file are the SDK's, so an upgrade of it could orphan them."""
+    write(
+        home / ".local/state/agentd/mcp-oauth.json", FIXTURE.with_stem("mcp-oauth-v1-signed-in").read_text()
+    )
+    # The address is only the key of the record; nothing connects to it.
+    tokens = await authorizer(None, McpServerSettings(url="http://127.0.0.1:39481/mcp")).get_tokens()
+    assert (tokens.access_token, tokens.refresh_token) == ("access-token-number-1", "again")

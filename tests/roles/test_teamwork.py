@@ -129,6 +129,7 @@ def test_a_malformed_plan_fails_the_run(agent, mock, bad):
     assert done.returncode == 1 and "no valid plan" in done.stderr and len(mock.requests) == 3
 
 
+ONCE = "mkdir made"
 UNFOUNDED = {
     "prose": ("", [LOOK], say("PASS")),
     "unknown": ("", [LOOK], verdict("great")),
@@ -137,6 +138,7 @@ UNFOUNDED = {
     "never looked": ("", [], verdict("pass")),
     "not run": ("true", [LOOK], verdict("pass")),
     "failed": ("false", [LOOK, calls(call("shell", command="false"))], verdict("pass")),
+    "failed since": (ONCE, [calls(call("shell", command=ONCE))] * 2, verdict("pass")),
     "unseen": ("", [LOOK], calls(call("shell", command="false"), *verdict("pass").calls)),
 }
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentd.skills.arguments import fill
-from agentd.skills.catalog import find_skills
+from agentd.skills.catalog import find_skills, triggered_by
 from agentd.skills.documents import Place, Unusable
 from agentd.skills.front_matter import Document
 
@@ -91,13 +91,16 @@ def test_any_header_loads_or_is_explained(header):
     [
         ("clean up", "please CLEAN\nup now", True),
         ("test", "the latest", False),
+        ("test", "run test_a", False),
+        ("ci/cd", "Fix CI/CD.", True),
         ("c++", "some C++17", True),
         ("审查", "请审查代码", True),
         ("rust", "用rust写", True),
     ],
 )
 def test_triggers_are_whole_words(tmp_path, trigger, text, hit):
-    assert load(tmp_path, CLEAN.replace("tidy, clean up", trigger))[0].is_triggered_by(text) is hit
+    skill, _ = load(tmp_path, CLEAN.replace("tidy, clean up", trigger))
+    assert triggered_by(text, [skill]) == [skill] * hit
 
 
 @pytest.mark.parametrize(

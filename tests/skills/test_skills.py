@@ -24,7 +24,7 @@ def test_instructions_run_from_the_user_down_to_the_working_directory(agent, moc
     write(project / "CLAUDE.md", "SHADOWED")
     write(project / "docs/style.md", "STYLE @../AGENTS.md")
     write(project / "a/CLAUDE.md", "\ufeffFALLBACK\r\n")
-    write(project / "a/AGENTS.override.md", "\ufeff\r\n")
+    write(project / "a/AGENTS.override.md", "\ufeff\r\n  \r\n")
     write(project / "a/b/.claude/CLAUDE.md", "TUCKED")
     write(project / "a/b/c/agents.md", "DEEPEST")
     assert agent.run("hi", cwd=project / "a/b/c").returncode == 0
@@ -74,8 +74,11 @@ def test_the_first_of_a_name_wins(agent, project, home, tmp_path):
     agent.env["AGENT_SKILLS_DIR"] = str(tmp_path / "named")
     names = (".agentd/skills", ".agents/skills", ".claude/skills")
     folders = [tmp_path / "named", *(base / name for base in (project, home) for name in names)]
-    paths = [skill(folder, "review") for folder in folders]
+    paths = [skill(folder, "review", "${CLAUDE_SKILL_DIR}") for folder in folders]
+    skill(folders[-1], "review", "Unlike the others")
     daemon = agent.chat()
+    [hidden] = daemon.command("/skills")["data"]["skipped"]
+    assert hidden["path"] == str(paths[-1]) and str(paths[0]) in hidden["cause"]
     for path in [*paths, None]:
         found = daemon.command("/skills reload")["data"]["skills"]
         [winner] = [item["path"] for item in found if item["name"] == "review"]
