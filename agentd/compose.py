@@ -57,10 +57,11 @@ _FEATURES: tuple[type[Feature], ...] = (
     Hooks,
     Mentions,
     Memory,
-    Sessions,
     Shaping,
     Compaction,
     Undo,
+    # After Undo, so that the flush at a turn's end takes in the note of its closing snapshot.
+    Sessions,
     Routing,
     Computing,
     Roles,
