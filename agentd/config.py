@@ -1,6 +1,7 @@
 """Loads settings: defaults < the user's file < the project's < AGENT_* < flags < changes in this chat."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from agentd.trust import is_trusted
 Table = dict[str, Any]
 
 MAX_FILE_BYTES = 1024 * 1024
+MAX_KEY_DOTS = 64
+_DOTTED_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*)++"""
 
 
 class Config:
@@ -38,6 +41,9 @@ class Config:
     def reload(self) -> None:
         """Reads both files, and judges the project's trust, again."""
         user, project = _read(self.user_file), _read(self.project_file)
+        for path in (self.user_file, self.project_file):
+            if os.path.lexists(path) and not os.path.isfile(path):
+                self._events.warn(f"No settings were read from {path}: it is not a file, or a broken link.")
         self.trusted = self._trusted_by_flag or is_trusted(self._project)
         if project and not self.trusted:
             from agentd.config_untrusted import harmless_part
@@ -131,7 +137,11 @@ def _read(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UsageError(f"{path}: a settings file may hold at most {MAX_FILE_BYTES:,} bytes.")
-        return _checked(tomllib.loads(path.read_text(encoding="utf-8-sig")), str(path))
+        text = path.read_text(encoding="utf-8-sig")
+        # tomllib's time and memory grow with the square of a key's length, and any clone can hold this file.
+        if any(key.count(".") > MAX_KEY_DOTS for key in re.findall(_DOTTED_KEY, text)):
+            raise RecursionError
+        return _checked(tomllib.loads(text), str(path))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -23,6 +23,10 @@ def _tidy(value: Any, expected: inspect.Type, where: str) -> Any:
     match expected, value:
         case inspect.UnionType(types=(only, inspect.NoneType())), _:
             return _tidy(value, only, where)
+        case inspect.Metadata(extra={"separator": separator}), str():
+            return [name.strip() for name in value.split(separator) if name.strip()]
+        case inspect.Metadata(type=inner), _:
+            return _tidy(value, inner, where)
         case inspect.StructType(fields=fields), dict():
             return _tidy_table(value, {field.encode_name: field.type for field in fields}, where)
         case inspect.DictType(value_type=item), dict():

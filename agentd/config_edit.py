@@ -8,7 +8,6 @@ import codecs
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,10 @@ from agentd.errors import UserError
 from agentd.storage import locked, write_private
 
 _Keys = tuple[str, ...]
-_KEY = re.compile(r"""(?:[^="']|"(?:[^"\\]|\\.)*"|'[^']*')*""")
+_ONE_LINE_STRING = r""""(?:[^"\\]|\\.)*+"|'[^']*+'"""
+_LONG_STRING = r'"""(?:[^\\]|\\.)*?"{3,5}|' r"'''.*?'{3,5}"
+_TOKEN = re.compile(rf"{_LONG_STRING}|{_ONE_LINE_STRING}|#[^\n]*|[][{{}}\n]", re.DOTALL)
+_KEY = re.compile(rf"""(?:[^="'#]|{_ONE_LINE_STRING})*+=""")
 
 
 class _Statement(Struct):
@@ -77,19 +79,21 @@ def _edit(text: str, keys: _Keys, value: Any) -> str:
 
 
 def _statements(text: str) -> Iterator[_Statement]:
+    """`text` is valid TOML, so a statement ends at the first newline outside strings and brackets."""
     table: _Keys = ()
-    pending = ""
-    for line in text.split("\n")[:-1]:
-        pending += f"{line}\n"
-        with suppress(tomllib.TOMLDecodeError):  # A value goes on in the next line.
-            if not (parsed := tomllib.loads(pending)):
-                yield _Statement(pending, table)
-            elif pending.lstrip().startswith("["):
-                table = _only_path(parsed)
-                yield _Statement(pending, table, table)
-            elif key := _KEY.match(pending):
-                yield _Statement(pending, table, table + _only_path(tomllib.loads(f"{key[0]}=0")))
-            pending = ""
+    start = depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if token[0] != "\n" or depth:
+            continue
+        statement, start = text[start : token.end()], token.end()
+        if statement.lstrip().startswith("["):
+            table = _only_path(tomllib.loads(statement))
+            yield _Statement(statement, table, table)
+        elif key := _KEY.match(statement):
+            yield _Statement(statement, table, table + _only_path(tomllib.loads(f"{key[0]}0")))
+        else:
+            yield _Statement(statement, table)
 
 
 def _only_path(parsed: Any) -> _Keys:

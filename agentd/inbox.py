@@ -113,9 +113,8 @@ class Inbox:
         for waiting in (*self._steers, *self._later):
             left.pop(waiting.note or "", None)
         if left:
-            self._events.notice(
-                f"{counted(len(left), 'queued message')} had not been sent when this session ended."
-            )
+            unsent = counted(len(left), "queued message")
+            self._events.notice(f"{unsent} had not been sent when this session ended.")
             self.hand_back(left.values())
             for note_id in left:
                 self._write({"id": note_id})

@@ -25,7 +25,9 @@ class Project(Struct, frozen=True):
 
     def branch(self) -> str | None:
         head = _first_line(self.git_dir / "HEAD") if self.git_dir else ""
-        return (head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else head[:8]) or None
+        name = head.removeprefix("ref: refs/heads/") if head.startswith("ref: ") else head[:8]
+        # A reftable repository keeps its HEAD in a binary table, and only this placeholder here.
+        return None if name in ("", ".invalid") else name
 
     def resolve(self, path: str) -> Path:
         """Where a path that the user or the model wrote really leads."""

@@ -4,14 +4,16 @@ from msgspec.structs import replace
 
 from agent_protocol.daemon_lines import Channel, Delta
 from agentd.briefing import build_request
-from agentd.context import Context, Lane
+from agentd.context import Context, Lane, Turn
 from agentd.conversation import Reply
 from agentd.errors import LimitReached
 from agentd.events import Details, Responded
 from agentd.model import Model, Request
 from agentd.secrets import MASK
+from agentd.settings import Settings
 
 _DOING = {"text": "writing", "reasoning": "thinking"}
+# So many characters of a key, such as "sk-ant-a", give nothing away.
 _HARMLESS_START = 8
 
 
@@ -103,17 +105,7 @@ async def ask_model(context: Context, request: Request, purpose: str | None = No
 
 async def _send(context: Context, model: Model, request: Request, stream: _Stream) -> Reply:
     if turn := context.turn:
-        settings = context.settings
-        tokens = (turn.usage.input or 0) + (turn.usage.output or 0)
-        for name, used, limit in (
-            ("steps", turn.steps, settings.max_steps),
-            ("tokens", tokens, settings.max_tokens),
-            ("cost", turn.usage.cost or 0, settings.max_cost),
-        ):
-            if limit is not None and used >= limit:
-                raise LimitReached(
-                    f"The turn reached its limit of {name} ({limit}). Raise it with --max-{name}."
-                )
+        _check_limits(turn, context.settings)
         turn.steps += 1
     await context.events.room()
     reply = await model.reply(request, stream)
@@ -122,3 +114,13 @@ async def _send(context: Context, model: Model, request: Request, stream: _Strea
     stream.release()
     text, reasoning, native = context.events.secrets.mask_all((reply.text, reply.reasoning, reply.native))
     return replace(reply, text=text, reasoning=reasoning, native=native)
+
+
+def _check_limits(turn: Turn, settings: Settings) -> None:
+    for name, used, limit in (
+        ("steps", turn.steps, settings.max_steps),
+        ("tokens", (turn.usage.input or 0) + (turn.usage.output or 0), settings.max_tokens),
+        ("cost", turn.usage.cost or 0, settings.max_cost),
+    ):
+        if limit is not None and used >= limit:
+            raise LimitReached(f"The turn reached its limit of {name} ({limit}). Raise it with --max-{name}.")

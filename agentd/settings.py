@@ -11,6 +11,8 @@ Permission = Literal["read-only", "plan", "edit", "auto", "bypass"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Priced = Literal["input", "output", "cache_read", "cache_write"]
 Count = Annotated[int, Meta(gt=0)]
+# Unlike rules and paths, names hold no commas, so one text such as "shell,fetch" can give several.
+Names = Annotated[list[str], Meta(extra={"separator": ","})]
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
 
 
@@ -41,7 +43,7 @@ class DiscoverySettings(_Table):
     """With no `model`, these providers are asked for one, each at its `base_url`."""
 
     enabled: bool = True
-    servers: list[str] = field(default_factory=lambda: ["ollama", "llamacpp", "lmstudio", "vllm"])
+    servers: Names = field(default_factory=lambda: ["ollama", "llamacpp", "lmstudio", "vllm"])
 
 
 class LocalSettings(_Table):
@@ -54,8 +56,8 @@ class LocalSettings(_Table):
 
 
 class ToolSettings(_Table):
-    on: list[str] = []
-    off: list[str] = []
+    on: Names = []
+    off: Names = []
     output_cap: Annotated[int, Meta(ge=200)] = 8000
     command_timeout: Amount = 120
 
@@ -73,7 +75,7 @@ class AccessSettings(_Table):
     read: list[str] = []
     write: list[str] = []
     secrets: list[str] = []
-    env: list[str] = []
+    env: Names = []
     network: bool = False
 
 
@@ -155,7 +157,7 @@ class RoutingSettings(_Table):
     evaluator: str | None = None
     task: str | None = None
     summary: str | None = None
-    fallback: list[str] = []
+    fallback: Names = []
 
 
 class UiSettings(_Table):
@@ -171,7 +173,7 @@ class UiSettings(_Table):
 class Settings(_Table):
     model: str | None = None
     base_url: str | None = None
-    models_off: list[str] = []
+    models_off: Names = []
     thinking: Thinking | None = None
     context_window: Count | None = None
     retries: Annotated[int, Meta(ge=0)] = 4
@@ -198,7 +200,7 @@ class Settings(_Table):
     mcp: McpSettings = field(default_factory=McpSettings)
     skills: SkillSettings = field(default_factory=SkillSettings)
     hooks: Hooks = field(default_factory=Hooks)
-    plugins: list[str] = []
+    plugins: Names = []
     compute: ComputeSettings = field(default_factory=ComputeSettings)
     roles: RoleSettings = field(default_factory=RoleSettings)
     routing: RoutingSettings = field(default_factory=RoutingSettings)

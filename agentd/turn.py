@@ -12,9 +12,7 @@ from agentd.conversation import UserMessage
 from agentd.errors import ExitStatus, LimitReached
 from agentd.events import Failed
 from agentd.faults import explain
-from agentd.loop import enter
-from agentd.loop import remind as remind
-from agentd.loop import run_lane as run_lane
+from agentd.loop import enter, run_lane
 
 
 def open_turn(context: Context, number: int, line: Message) -> Turn:

@@ -1,12 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from agentd.config import Config
+from agentd.config import MAX_FILE_BYTES, Config
 from agentd.errors import UsageError
 from agentd.events import Events
 from agentd.launch import Launch
-from agentd.project import find_project
+from agentd.project import Project, find_project
 
 
 @pytest.fixture
@@ -49,6 +50,41 @@ def test_a_file_as_people_save_and_type_it_loads(load, text):
     assert (settings.max_steps, settings.permission, settings.tools.off) == (7, "plan", ["shell"])
 
 
+def test_a_file_of_the_largest_size_loads(load):
+    rules = b"rules.deny = [\n" + b'"read(a.b.c.d)",\n' * 5000 + b"]\n"
+    assert len(load(rules.ljust(MAX_FILE_BYTES, b"#")).settings.rules.deny) == 5000
+
+
+def test_one_text_may_hold_several_names_but_only_one_rule(load, monkeypatch):
+    monkeypatch.setenv("AGENT_TOOLS_OFF", "shell, fetch,")
+    monkeypatch.setenv("AGENT_RULES_DENY", "shell(echo a,b)")
+    settings = load().settings
+    assert (settings.tools.off, settings.rules.deny) == (["shell", "fetch"], ["shell(echo a,b)"])
+
+
+@pytest.mark.parametrize("make", [Path.mkdir, lambda path: path.symlink_to("moved")], ids=["folder", "link"])
+def test_a_settings_file_that_is_no_file_is_named(agent, make):
+    path = agent.configure("")
+    path.unlink()
+    make(path)
+    assert str(path) in agent.chat().until("event", kind="notice")["text"]
+
+
+@pytest.mark.parametrize(
+    ("head", "branch"),
+    [("ref: refs/heads/a/b", "a/b"), ("0123456789" * 4, "01234567"), ("ref: refs/heads/.invalid", None)],
+    ids=["branch", "detached", "reftable"],
+)
+def test_the_branch_is_read_from_head(project, head, branch):
+    (project / ".git").mkdir()
+    (project / ".git/HEAD").write_text(f"{head}\n")
+    assert find_project(str(project)).branch() == branch
+
+
+def test_the_key_under_which_a_project_is_stored_never_changes():
+    assert Project(Path("/"), Path("/home/é/my project"), None).key == "my-project-9d3992f2df104604"
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -60,7 +96,8 @@ def test_a_file_as_people_save_and_type_it_loads(load, text):
         (b"model = ", "not valid TOML"),
         ('model = "x"'.encode("utf-16"), "Save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
-        (b"#" * 2_000_000, "at most"),
+        (b"a" + b'.b . "c"' * 10_000 + b" = 1", "nested too deeply"),
+        (b"#" * (MAX_FILE_BYTES + 1), "at most"),
     ],
     ids=lambda value: str(value)[:30],
 )

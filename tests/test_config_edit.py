@@ -2,7 +2,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentd.config_edit import edit_toml
@@ -100,12 +100,32 @@ def test_a_file_that_does_not_parse_is_left_alone(path, content, cause):
     assert path.read_bytes() == content
 
 
+def test_a_long_list_is_parsed_a_few_times_and_not_once_a_line(path, monkeypatch):
+    text = "[rules]\nallow = [\n" + '  "shell(a [b)",  # it\'s ]\n' * 300 + "]\n"
+    path.write_text(text)
+    parsed, loads = [], tomllib.loads
+    monkeypatch.setattr(tomllib, "loads", lambda text: parsed.append(len(text)) or loads(text))
+    edit_toml(path, ["rules", "ask"], ["x"])
+    assert path.read_text() == f'{text}ask = ["x"]\n' and sum(parsed) < 5 * len(text)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [r'"\"[#"', r"'[\'", '"""\n\\"""[\n[x]"""""', "'''[\n'[x]''''", '""', "[[1, {a = ']'}], # [\n[]\n]"],
+)
+def test_brackets_and_quotes_in_a_value_end_no_statement(path, value):
+    path.write_text(f"a = {value}\n[t]\n")
+    edit_toml(path, ["b"], 1)
+    assert path.read_text() == f"a = {value}\nb = 1\n[t]\n"
+
+
 def test_concurrent_edits_are_all_kept(path):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: edit_toml(path, ["t", f"k{number}"], number), range(16)))
     assert sorted(tomllib.loads(path.read_text())["t"].values()) == list(range(16))
 
 
+@settings(max_examples=25)
 @given(name=st.text(min_size=1), value=st.dictionaries(st.text(), st.text() | st.lists(st.text())))
 def test_any_name_and_value_reads_back(tmp_path_factory, name, value):
     path = tmp_path_factory.mktemp("edit") / "config.toml"

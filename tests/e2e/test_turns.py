@@ -38,6 +38,21 @@ def test_a_turn_streams_every_channel_and_ends_with_its_totals(agent, mock):
     assert all({"kind", "call", "turn", "details", "text"} <= set(event) for event in daemon.of("event"))
 
 
+def test_message_reply_and_permission_are_on_disk_before_what_follows_them(agent, mock, home):
+    state, seen = home / ".local/state/agentd", []
+    look = f"cat {state}/sessions/*/*.jsonl {state}/audit/*.jsonl > seen"
+
+    def reply(body):
+        seen.extend(path.read_text() for path in state.glob("sessions/*/*.jsonl"))
+        return calls(call("shell", command=look), text="my reply")
+
+    mock.script(reply, say("done"))
+    agent.chat(*BYPASS, "--sandbox", "off").turn("my message")
+    at_the_effect = (agent.project / "seen").read_text()
+    assert '"text":"my message"' in seen[0]
+    assert '"text":"my reply"' in at_the_effect and '"decision":"allow"' in at_the_effect
+
+
 def test_unknown_figures_are_null(agent, mock):
     mock.script(say("hi", usage=None))
     end = agent.chat().turn("go")
@@ -187,7 +202,8 @@ def test_polling_that_makes_progress_is_no_repeat(agent, mock):
     [
         (call("bash", command="ls"), "The tools are: "),
         (raw_call("shell", "[1]"), "one JSON object"),
-        (raw_call("shell", '{"a":' * 70 + "1" + "}" * 70), "nested"),
+        (raw_call("shell", '{"a":' * 64 + "1" + "}" * 64), "command"),
+        (raw_call("shell", '{"a":' * 65 + "1" + "}" * 65), "nested"),
     ],
 )
 def test_a_bad_call_goes_back_to_the_model(agent, mock, made, advice):

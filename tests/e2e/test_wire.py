@@ -4,10 +4,13 @@ import json
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
 from agent_protocol.framing import MAX_LINE_BYTES
+from agentd.faces.streams import BULK_BYTES
+from agentd.tools.shell import MAX_LIVE_CHARACTERS
 from tests.support.daemon import AGENT, PATIENCE
 from tests.support.lifeline import Lifeline
 from tests.support.mock_model import call, calls, hold, say
@@ -65,6 +68,15 @@ def test_a_ref_gets_exactly_one_result(agent, mock):
     daemon.close()
     results = sorted((line["ref"], line["ok"]) for line in daemon.of("result"))
     assert results == [(ref, ref not in (4, 8)) for ref in range(len(lines))]
+
+
+def test_a_full_queue_refuses_a_message_but_not_quit(agent, mock):
+    small = "import agentd.inbox as i, agentd.cli as c; i.MAX_WAITING_LINES = 1; raise SystemExit(c.main())"
+    mock.script(hold(say("busy")))
+    daemon = agent.python("-c", small, "chat", "--json", *agent.flags)
+    daemon.send("hello", client="test", version="1", effects=["approve"])
+    assert [daemon.request("message", text="go")["ok"] for _ in range(3)] == [True, True, False]
+    assert daemon.command("/quit")["ok"] and daemon.wait() == 0
 
 
 def test_a_file_as_windows_saves_it_is_served_in_order(agent, mock, project):
@@ -149,17 +161,28 @@ def test_a_vanished_reader_loses_nothing_saved(agent, mock, home):
     assert "my question" in saved(home) and "kept words" in saved(home)
 
 
-def test_a_reader_that_stops_holds_the_command_back(agent, mock):
-    """The command cannot finish before the reader returns, so the daemon never holds its 40 MB."""
-    mock.script(calls(call("shell", command="yes | head -c 40000000")), say("done"))
-    daemon = agent.chat("--permission", "bypass", "--timeout", "2")
+def test_a_reader_that_stops_holds_the_model_back(agent, mock):
+    held = hold(say("x" * 30_000_000, piece=100_000))
+    mock.script(held)
+    daemon = agent.chat()
+    daemon.send("message", text="go")
+    daemon.until("delta")
+    assert not held.reached.wait(1)
+    daemon.send("interrupt")
+    assert daemon.until("turn", phase="end")["outcome"] == "stopped"
+    assert sum(len(line["text"]) for line in daemon.of("delta")) < 3_000_000
+
+
+def test_a_reader_that_stops_holds_commands_back(agent, mock, project):
+    loud = call("shell", command=f"yes 123456789 | head -c {MAX_LIVE_CHARACTERS}")
+    count = 2 * BULK_BYTES // MAX_LIVE_CHARACTERS + 1
+    mock.script(calls(*[loud] * count, call("write_file", path="last", content="")), say("done"))
+    daemon = agent.chat("--permission", "bypass")
     daemon.send("message", text="go")
     daemon.until("delta", channel="output")
-    daemon.process.stdin.close()
-    with pytest.raises(subprocess.TimeoutExpired):
-        daemon.process.wait(3)
-    assert daemon.wait() in (0, 4)
-    assert sum(len(line["text"]) for line in daemon.of("delta")) < 4_000_000
+    time.sleep(1)  # No event tells that something does not happen.
+    assert not (project / "last").exists()
+    assert daemon.close() == 0 and (project / "last").exists()
 
 
 def test_a_signal_ends_the_daemon_though_its_reader_has_stopped(agent, mock):
