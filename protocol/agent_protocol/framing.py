@@ -42,8 +42,9 @@ def encode_line(value: object) -> bytes:
     except UnicodeEncodeError:
         import json
 
-        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
-        data = text.encode(errors="replace")
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        # Through msgspec again, as json writes NaN and Infinity, which are not JSON.
+        data = msgspec.json.encode(json.loads(text.encode(errors="replace")))
     if not data.isascii():
         for raw, escaped in _LINE_BREAKERS:
             data = data.replace(raw, escaped)
