@@ -110,11 +110,13 @@ def test_typing_ahead_answers_nothing(terminal, mock, project):
 
 
 def test_ctrl_c_stops_the_turn_and_then_quits_with_the_terminal_restored(terminal, mock):
-    mock.script(calls(call("shell", command="touch x")))
+    mock.script(calls(call("shell", command="touch x")), say("Still here."))
     screen = terminal("--plain", "--permission", "edit")
     screen.type("go\n")
     screen.press("\x03")
     screen.until("stopped")
+    screen.type("again\n")
+    screen.until("Still here.")
     screen.until("> ")
     assert termios.tcgetattr(screen.fd)[3] & termios.ECHO
     screen.type("\x03")

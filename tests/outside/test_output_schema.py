@@ -34,6 +34,7 @@ def test_a_reply_that_never_fits_fails_with_nothing_on_stdout(agent, mock, schem
     mock.script(say("Three."), say("{}"), say('{"count": NaN}'))
     done = agent.run("Count.", "--output-schema", schema)
     assert (done.returncode, done.stdout) == (1, "") and "'count' is a required property" in done.stderr
+    assert len(mock.requests) == 3
 
 
 def test_a_reply_that_was_cut_off_is_not_on_stdout(agent, mock, schema):
