@@ -27,18 +27,19 @@ class Screen:
         self, finished: list[Line], band: list[Line], caret: tuple[int, int] | None, size: tuple[int, int]
     ) -> str:
         """Empty if nothing changed. Without a caret the cursor hides at the band's top, safe from reflow."""
-        painted = [self._paint(row, size[0] if caret else 0) for row in band]
+        joined = self._traits.is_xterm_js
+        painted = [self._paint(row, size[0] if caret and not joined else 0) for row in band]
         if not finished and (painted, caret, size) == (self._painted, self._caret, self._size):
             return ""
         out = []
-        if size != self._size or not (caret and self._caret) or not self._can_insert(finished):
+        if joined or size != self._size or not (caret and self._caret) or not self._can_insert(finished):
             out.append(self._erase(size[0]))
             out += [f"{self._theme.paint(line)}\r\n" for line in finished]
         elif finished:
             out.append(self._insert(finished))
-        out.append(self._repaint(painted))
+        out.append(self._join(painted, size[0]) if joined else self._repaint(painted))
         row, column = caret or (0, 0)
-        out.append(self._move(row) + (f"\x1b[{column}C" if column else ""))
+        out.append(self._move(row) + _step(column, "C"))
         out.append("\x1b[?25h" if caret else "")
         self._band, self._painted, self._caret, self._size = band, painted, caret, size
         return f"\x1b[?2026h\x1b[?25l{''.join(out)}\x1b[?2026l"
@@ -52,13 +53,18 @@ class Screen:
         return painted if surely_fits(plain(row), sure_width) else f"\x1b[?7l{painted}\x1b[?7h"
 
     def _erase(self, width: int) -> str:
-        above = self._row
+        down, up = 0, self._row
         if self._traits.rewraps and width < self._size[0]:
-            above = sum(len(fold(row, width)) for row in self._band[: self._row])
+            heights = [len(fold(row, width)) for row in self._band]
+            up = sum(heights[: self._row])
             if self._caret and self._traits.rewraps_caret_row:
-                above += min(self._caret[1], width_of(self._band[self._row]) - 1) // width
+                up += min(self._caret[1], width_of(self._band[self._row]) - 1) // width
+            if self._traits.is_kitty:
+                # Rows that overflow beneath the cursor may have pushed it down. The screen's edge
+                # then stops it on the band's last row.
+                down, up = sum(heights) - 1 - up, sum(heights) - 1
         self._painted, self._row = [], 0
-        return (f"\x1b[{above}A" if above > 0 else "") + _ERASE_DOWN
+        return _step(down, "B") + _step(up, "A") + _ERASE_DOWN
 
     def _can_insert(self, finished: list[Line]) -> bool:
         width, height = self._size
@@ -93,7 +99,20 @@ class Screen:
                 out.append(f"{self._move(index)}\x1b[K{row}")
         return "".join(out)
 
+    def _join(self, painted: list[str], width: int) -> str:
+        """Paints the band on the rows of one wrapped line, made by writing across each row's edge.
+
+        xterm.js loses the cursor when it rewraps rows beneath it, but never rewraps the cursor's own line.
+        """
+        self._row = max(0, len(painted) - 1)
+        return f"\x1b[{width}G  " * self._row + f"\r{_step(self._row, 'A')}" + "\r\x1b[B".join(painted)
+
     def _move(self, row: int) -> str:
         """Down by newlines, which make again any rows that a shrinking window has taken away."""
         down, self._row = row - self._row, row
         return f"\r\x1b[{-down}A" if down < 0 else "\r" + "\n" * down
+
+
+def _step(count: int, way: str) -> str:
+    """A is up, B down and C right. A terminal would take a count of 0 for 1."""
+    return f"\x1b[{count}{way}" if count > 0 else ""

@@ -46,7 +46,8 @@ class Theme:
         """A line whose first style has `on-tint` is tinted to the edge, by an erase and not by spaces."""
         parts = []
         if line and "on-tint" in line[0][0] and self.tinted:
-            parts.append(f"{self._code('on-tint')}\x1b[K\x1b[m")
+            # From the second column, as an erase from the first would part the row from a wrapped line.
+            parts.append(f"{self._code('on-tint')} \x1b[K\x1b[m\r")
         for style, spans in groupby(line, key=lambda span: span[0]):
             text = "".join(text for _, text in spans)
             if not text.isprintable():

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 QUESTIONS = "\x1b]11;?\x1b\\\x1b[?u\x1b[>q\x1b[c"
 _BACKGROUND = re.compile(r"\x1b\]11;rgba?:([0-9a-f]{2})\w*/([0-9a-f]{2})\w*/([0-9a-f]{2})", re.IGNORECASE)
 _NAME = re.compile(r"\x1bP>\|([a-z.]+)", re.IGNORECASE)
+# Its device attributes, without and with images.
+_XTERM_JS = ("1;2", "62;4;9;22")
 _NOTICES = dict.fromkeys(("ghostty", "iterm", "kitty", "wezterm"), "\x1b]9;agentd: {}\x1b\\")
 _NOTICES["foot"] = "\x1b]777;notify;agentd;{}\x1b\\"
 
@@ -31,19 +33,27 @@ class Traits:
             self.attributes = report[3:-1]
 
     @property
+    def is_kitty(self) -> bool:
+        return self._name == "kitty"
+
+    @property
+    def is_xterm_js(self) -> bool:
+        """The name alone may be inherited, by a terminal that was started from VS Code."""
+        return self._name == "xterm.js" and self.attributes in _XTERM_JS
+
+    @property
     def rewraps(self) -> bool:
-        """Its rows, when it narrows. Wrongly true would erase finished lines; wrongly false, leave a ghost.
+        """The band, on narrowing. Wrongly true would erase finished lines; wrongly false, leave a ghost.
 
         xterm does not, nor do the nameless ones with the barest attributes, such as st, PuTTY and mosh.
         """
         bare = self.attributes in ("", "6", "62") and not (self._name or self.kitty_keys)
-        return not bare and self._name != "xterm"
+        return not bare and self._name != "xterm" and not self.is_xterm_js
 
     @property
     def rewraps_caret_row(self) -> bool:
         """xterm.js may cut that one row instead, and does not always give its name."""
-        nameless = not self._name and self.attributes in ("1;2", "62;4;9;22")
-        return self.rewraps and not nameless and self._name != "xterm.js"
+        return self._name != "xterm.js" if self._name else self.attributes not in _XTERM_JS
 
     @property
     def shows_progress(self) -> bool:

@@ -1,3 +1,4 @@
+import re
 from math import inf
 
 import pyte
@@ -14,6 +15,8 @@ from agent_frontend.text import plain, width_of
 from agent_frontend.theme import Theme
 from agent_frontend.traits import Traits
 from agent_protocol.daemon_lines import Delta, Preferences, Turn
+
+VS_CODE = {"TERM_PROGRAM": "vscode"}
 
 
 def texts(lines):
@@ -128,35 +131,41 @@ def test_colours(environment, code):
 
 
 @pytest.mark.parametrize(
-    ("answers", "rows_up"),
+    ("environment", "answers", "moves"),
     [
-        ("", 1),
-        ("\x1bP>|XTerm(379)\x1b\\\x1b[?64;1;2;6;9;15;16;17;18;21;22;28c", 1),
-        ("\x1b[?6c", 1),  # st
-        ("\x1b[?1;2c", 3),  # xterm.js
-        ("\x1b[?0u\x1b[?6c", 4),  # Alacritty
-        ("\x1b[?65;1;9c", 4),  # VTE
-        ("\x1bP>|tmux 3.3a\x1b\\\x1b[?1;2c", 4),
+        ({}, "", "1A"),
+        ({}, "\x1bP>|XTerm(379)\x1b\\\x1b[?64;1;2;6;9;15;16;17;18;21;22;28c", "1A"),
+        ({}, "\x1b[?6c", "1A"),  # st
+        ({}, "\x1b[?1;2c", "3A"),  # Perhaps xterm.js.
+        (VS_CODE, "\x1b[?1;2c", "1A"),
+        (VS_CODE, "\x1b[?65;1;9c", "3A"),
+        ({}, "\x1b[?0u\x1b[?6c", "4A"),  # Alacritty
+        ({}, "\x1b[?65;1;9c", "4A"),  # VTE
+        (VS_CODE, "\x1bP>|tmux 3.3a\x1b\\\x1b[?1;2c", "4A"),
+        ({}, "\x1bP>|kitty(0.26.5)\x1b\\\x1b[?62;c", "5B\x1b[9A"),
     ],
 )
-def test_narrowing_erases_only_the_rows_that_this_terminal_made_of_the_band(answers, rows_up):
-    traits, reader = Traits({}), KeyReader()
+def test_narrowing_erases_only_the_rows_that_this_terminal_made_of_the_band(environment, answers, moves):
+    traits, reader = Traits(environment), KeyReader()
     for key in [key for byte in answers.encode() for key in reader.feed(bytes([byte]))]:
         assert key.name == REPORT
         traits.learn(key.data)
     screen = Screen(Theme({}), traits)
-    screen.frame([], [[("", "-" * 100)], [("", "x" * 70)]], (1, 70), (100, 24))
-    assert f"\x1b[?25l\x1b[{rows_up}A" in screen.frame([], [], None, (40, 24))
+    screen.frame([], [[("", "x" * length)] for length in (100, 70, 100, 50)], (1, 70), (100, 24))
+    assert f"\x1b[?25l\x1b[{moves}" in screen.frame([], [], None, (40, 24))
 
 
 @given(
     st.lists(
         st.tuples(st.lists(st.integers(0, 30), max_size=12), st.integers(1, 7), st.integers(0, 6)), max_size=6
-    )
+    ),
+    st.sampled_from([{}, VS_CODE]),
 )
-def test_any_frames_leave_each_line_once_and_only_the_last_band(frames):
+def test_any_frames_leave_each_line_once_and_only_the_last_band(frames, environment):
+    traits = Traits(environment)
+    traits.learn("\x1b[?1;2c")
     terminal = pyte.HistoryScreen(20, 8, history=10_000)
-    screen, stream, expected = Screen(Theme({}), Traits({})), pyte.Stream(terminal), []
+    screen, stream, expected = Screen(Theme({}), traits), pyte.Stream(terminal), []
     for lengths, height, caret in frames:
         finished = [f"{len(expected) + n}".ljust(length, "x") for n, length in enumerate(lengths)]
         expected += [text[at : at + 20] for text in finished for at in range(0, len(text), 20)]
@@ -167,6 +176,17 @@ def test_any_frames_leave_each_line_once_and_only_the_last_band(frames):
         shown = [row.rstrip() for row in history + terminal.display]
         assert list(filter(None, shown)) == expected + rows
         assert (shown[len(history) + terminal.cursor.y], terminal.cursor.x) == (rows[caret % height], 3)
+
+
+def test_in_xterm_js_the_band_is_one_wrapped_line(ui):
+    """There, a line feed or an erase from the first column would start another line."""
+    traits = Traits(VS_CODE)
+    traits.learn("\x1b[?1;2c")
+    screen = Screen(Theme({"COLORTERM": "truecolor"}), traits)
+    for key in "ab":
+        ui.type(key)
+        _, *edges = screen.frame([], *band.lay_out(ui.state, 100, 30), (100, 30)).split("\x1b[100G  ")
+        assert len(edges) == 3 and not re.search(r"\n|(?<! )\x1b\[K", edges[-1])
 
 
 def test_a_streamed_line_costs_little_more_than_its_text(ui):
