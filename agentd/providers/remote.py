@@ -18,18 +18,18 @@ from agentd.model import Listener, ModelError, Request
 from agentd.providers import advice
 from agentd.providers.catalogue.probes import learn_facts, list_models
 from agentd.providers.dialects.dialect import Facts, merged
-from agentd.providers.dialects.draft import Draft, joined
+from agentd.providers.dialects.draft import Draft
 from agentd.providers.dialects.history import HistoryEncoder, image_keys
 from agentd.providers.failures import Failure
 from agentd.providers.limits import Retrying
 from agentd.providers.presets import is_loopback
 from agentd.providers.server import Server
+from agentd.session.tokens import BYTES_PER_TOKEN
 from agentd.settings import Settings
 
 if TYPE_CHECKING:
     from agentd.providers.catalogue.prices import Listing
 
-_BYTES_PER_TOKEN = 4
 _LONGEST_BACKOFF, _LONGEST_WAIT = 30, 900
 # A server that never answered is more likely not running than restarting.
 _RETRIES_UNSEEN = 2
@@ -167,27 +167,19 @@ class RemoteModel:
     async def _send(self, attempt: _Attempt, listener: Listener) -> Reply:
         request = attempt.request
         data, prefix = self._encode(attempt)
-        sent = (len(data) - self._history.image_bytes) // _BYTES_PER_TOKEN
+        sent = (len(data) - self._history.image_bytes) // BYTES_PER_TOKEN
         replies = (message for message in request.messages if isinstance(message, Reply))
         self.server.call_ids.update(call.id for reply in replies for call in reply.calls)
         draft = Draft(self.server.call_ids)
         reader = self.server.dialect.reader(draft)
         await self.server.stream(data, reader, listener, self._settings.idle_timeout)
-        assert draft.stop
         if not self._answered:
             # Ollama and LM Studio know the window only now that the model is loaded.
             await self._probe(again=True)
             self._answered = True
         await self.learn()
-        reply = Reply(
-            joined(draft.text),
-            tuple(call.whole() for call in draft.calls if draft.stop == "done"),
-            joined(draft.reasoning),
-            self.name,
-            self._history.native(reader.payload(), prefix, fresh=attempt.fresh),
-            self._priced(draft.counted(sent, draft.size // _BYTES_PER_TOKEN + 1)),
-            draft.stop,
-        )
+        reply, native = draft.reply(sent), self._history.native(reader.payload(), prefix, fresh=attempt.fresh)
+        reply = replace(reply, model=self.name, native=native, usage=self._priced(reply.usage or Usage()))
         self._warn(request, reply, sent, listener)
         return reply
 

@@ -27,6 +27,8 @@ _CONNECT_SECONDS = 20
 PAGE_SECONDS = 5
 _MAX_PAGE_BYTES = 32_000_000
 _MAX_ERROR_BYTES = 100_000
+# These tell of the network, not of a certificate or a protocol.
+_HANDSHAKE_CUT = (ssl.SSLWantReadError, ssl.SSLWantWriteError, ssl.SSLEOFError, ssl.SSLSyscallError)
 
 
 class Server:
@@ -71,6 +73,8 @@ class Server:
                 response, page = await get()
             if response.status_code != 200:
                 raise from_response(response.status_code, response.headers, page[:_MAX_ERROR_BYTES])
+            if len(page) > _MAX_PAGE_BYTES:
+                raise Failure(f"Its answer is larger than {_MAX_PAGE_BYTES // 10**6} MB.", "other")
             try:
                 return msgspec.json.decode(page)
             except (ValueError, RecursionError):
@@ -128,9 +132,10 @@ class Server:
             raise UsageError(f"The base URL of {self.provider.name} is not a web address.") from None
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             cause = _root(error)
-            if isinstance(cause, ssl.SSLError):
+            if isinstance(cause, ssl.SSLError) and not isinstance(cause, _HANDSHAKE_CUT):
                 raise Failure(f"TLS failed: {cause}.", "tls") from None
-            raise Failure(f"It cannot be reached ({str(error) or 'timed out'}).", "unreachable") from None
+            why = str(error) or ("timed out" if isinstance(error, httpx.ConnectTimeout) else "it hung up")
+            raise Failure(f"It cannot be reached ({why}).", "unreachable") from None
         except httpx.TimeoutException:
             raise Failure(f"It was silent for {idle:g} s (the idle_timeout setting).", "connection") from None
         except (httpx.HTTPError, ssl.SSLError) as error:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
@@ -10,7 +10,7 @@ import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
 from agentd.model import Listener
-from agentd.providers.dialects.dialect import Reader
+from agentd.providers.dialects.dialect import Json, Reader
 from agentd.providers.dialects.sse import EventParser
 from agentd.providers.failures import Failure, from_error
 
@@ -74,14 +74,8 @@ async def _parse(
             chunks.append(await receiver.receive())
             while True:
                 chunks.append(receiver.receive_nowait())
-        try:
-            for event in () if draft.ended or (broken and not chunks) else parser.feed(b"".join(chunks)):
-                if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
-                    raise from_error(event)
-                if not draft.ended:
-                    reader.read(event)
-        except (ValueError, AttributeError, LookupError, TypeError, RecursionError) as error:
-            raise Failure(f"The reply cannot be read ({str(error)[:200]}).", "transient") from None
+        if not draft.ended and (chunks or not broken):
+            read_events(parser.feed(b"".join(chunks)), reader)
         for delta in draft.take_deltas():
             # Some servers give a finish reason with each call, and then go on.
             deadline = math.inf
@@ -91,3 +85,15 @@ async def _parse(
         if draft.stop:
             grace = _CLOSE_SECONDS if draft.ended else _USAGE_SECONDS
             deadline = min(deadline, anyio.current_time() + grace)
+
+
+def read_events(events: Iterable[Json], reader: Reader) -> None:
+    """Readers trust an event's shape, so any error of theirs means that the reply is malformed."""
+    try:
+        for event in events:
+            if event.get("error") or event.get("type") == "error" or event.get("object") == "error":
+                raise from_error(event)
+            if not reader.draft.ended:
+                reader.read(event)
+    except (ValueError, ArithmeticError, AttributeError, LookupError, TypeError, RecursionError) as error:
+        raise Failure(f"The reply cannot be read ({str(error)[:200]}).", "transient") from None

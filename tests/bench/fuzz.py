@@ -10,7 +10,6 @@ import re
 import sys
 import tempfile
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import atheris
@@ -19,21 +18,13 @@ with atheris.instrument_imports(include=["agentd", "agent_frontend", "agent_prot
     from agent_frontend.markdown import Markdown, render
     from agent_frontend.theme import Theme
     from agent_frontend.tool_rows import ToolRow
-    from agent_protocol.framing import encode_line
     from agentd.compute.fast_path import compute
     from agentd.errors import UserError
-    from agentd.providers.dialects.chat_completions import ChatCompletions
-    from agentd.providers.dialects.draft import Draft
-    from agentd.providers.dialects.messages import Messages
-    from agentd.providers.dialects.responses import Responses
-    from agentd.providers.dialects.sse import EventParser
-    from agentd.providers.failures import Failure
     from agentd.session.entries import read_contents
     from agentd.session.session import Session
     from tests.bench.fuzz_wire import wire, wire_seeds
+    from tests.support.odd_streams import ODD_VALUES, READERS, assert_sound, events_of, slots, stream_of
 
-from tests.support.mock_dialects import DIALECTS
-from tests.support.mock_model import call, calls
 
 ROOT = Path(__file__).parents[2]
 THEME = Theme({"TERM": "xterm-256color"})
@@ -51,15 +42,8 @@ def assert_harmless(lines):
 
 
 def sse(data):
-    """The errors that are let pass are those that the provider turns into a retry."""
-    for dialect in (ChatCompletions, Responses, Messages):
-        reader = dialect.reader(Draft(set()))
-        with suppress(Failure, ValueError, AttributeError, LookupError, TypeError, RecursionError):
-            for event in EventParser().feed(data + b"\n"):
-                reader.read(event)
-        for part in (reader.draft.take_deltas(), [made.whole() for made in reader.draft.calls]):
-            encode_line(part)
-        encode_line([reader.payload(), reader.draft.counted(1, 1) + reader.draft.usage])
+    for dialect in READERS:
+        assert_sound(dialect, data)
 
 
 def arguments(data):
@@ -91,18 +75,9 @@ def fast_path(data):
         LOOP.run_until_complete(compute(" ".join(data.decode(errors="replace").lower().split())[:300]))
 
 
-def streams():
-    reply = calls(call("shell", command="ls"), text="So.", reasoning="Hm.", usage=(5, 1))
-    for dialect in DIALECTS.values():
-        content, ending = dialect.stream(reply, {"messages": [], "input": [], "model": "m"}, count())
-        yield "".join(
-            f"data: {json.dumps(event)}\n\n" for event in content + ending if isinstance(event, dict)
-        )
-
-
 SEEDS = {
     wire: wire_seeds,
-    sse: streams,
+    sse: lambda: [stream_of(events_of(dialect)) for dialect in READERS],
     arguments: lambda: ['{"command": "echo \\"a\\"\\n\\u00e9\\ud83d\\ude00"}'],
     session: lambda: [(ROOT / "tests/fixtures/session-v1.jsonl").read_text()],
     markdown: lambda: [part[:400] for part in (ROOT / "README.md").read_text().split("\n\n")],
@@ -116,18 +91,6 @@ SEEDS = {
         "median of 1, 2.5, -3",
     ],
 }
-
-
-ODD_VALUES = (
-    '[null, true, 0, -1, 1.5, 1e308, 99999999999999999999, "", "\\ud83d", "\\u001b[2J", [], [[]], {}]'
-)
-
-
-def slots(value):
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        yield value, key
-        if isinstance(inner, dict | list):
-            yield from slots(inner)
 
 
 def json_mutator(words):

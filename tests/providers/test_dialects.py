@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.support.chunks import chunk, fragment
 from tests.support.mock_model import (
     NO_WAIT,
     call,
@@ -139,6 +140,14 @@ def test_a_model_s_nonsense_does_not_poison_later_requests(agent, mock, dialect)
     daemon = agent.chat()
     assert [daemon.turn(text)["outcome"] for text in "abc"] == ["ok"] * 3
     assert daemon.events("response")[0]["details"]["text"] == "half \ufffd"
+
+
+def test_deep_nesting_is_neither_stored_nor_sent_back(agent, mock):
+    deep = '{"a": %s}' % ("[" * 700 + "]" * 700)
+    agent.env["COMPAT_API_KEY"] = "sk-0123456789abcdef"
+    extra = b'data: {"choices": [{"delta": {"content": "So.", "extra_content": %s}}]}\n\n' % deep.encode()
+    mock.script(raw(extra, fragment("list_dir", deep), chunk("stop")), say("ok"))
+    assert agent.run("go").returncode == 0 and "[[[" not in json.dumps(mock.requests[1])
 
 
 def test_a_server_may_give_no_usage_refuse_an_optional_field_or_overflow(agent, mock, dialect):

@@ -16,7 +16,9 @@ from agentd.providers.dialects.responses import Responses
 from agentd.providers.dialects.sse import EventParser
 from agentd.providers.failures import Failure
 from agentd.providers.presets import Provider
+from agentd.providers.streaming import read_events
 from tests.support.chunks import DONE, chunk, fragment
+from tests.support.odd_streams import ODD_VALUES, READERS, assert_sound, events_of, slots, stream_of
 
 A, B = '{"path": "a"}', '{"path": "b"}'
 END = chunk("stop")
@@ -26,8 +28,8 @@ def read(dialect, *events, used=()):
     draft, parser = Draft(set(used)), EventParser()
     reader = dialect.reader(draft)
     data = [item if isinstance(item, bytes) else f"data: {json.dumps(item)}\n\n".encode() for item in events]
-    for event in [*parser.feed(b"".join(data)), *parser.feed(b"")]:
-        reader.read(event)
+    for piece in (b"".join(data), b""):
+        read_events(parser.feed(piece), reader)
     return draft
 
 
@@ -189,6 +191,15 @@ def test_with_a_key_of_one_s_own_openrouter_s_cost_is_only_its_fee():
     assert costs == [0.25, 5.25]
 
 
+@pytest.mark.parametrize("dialect", READERS)
+def test_a_value_of_any_type_in_any_place_is_refused_or_harmless(dialect):
+    events = events_of(dialect)
+    for holder, key in list(slots(events)):
+        for value in (*json.loads(ODD_VALUES), holder[key]):
+            holder[key] = value
+            assert_sound(dialect, stream_of(events).encode())
+
+
 @given(st.lists(st.text(), max_size=5), st.sampled_from(["\n\n", "\r\n\r\n", "\n"]), st.integers(1, 40))
 def test_events_survive_any_line_ending_and_any_cutting(texts, ending, size):
     events = [{"text": text} for text in texts]
@@ -199,7 +210,7 @@ def test_events_survive_any_line_ending_and_any_cutting(texts, ending, size):
 
 
 def test_a_damaged_event_is_not_skipped():
-    with pytest.raises(ValueError, match="not valid JSON"):
+    with pytest.raises(Failure, match="not valid JSON"):
         read(ChatCompletions, b'data: {"choices": [{"del\n\n', END, DONE)
 
 

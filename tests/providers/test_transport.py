@@ -124,6 +124,20 @@ def test_https_trusts_the_authority_in_the_environment_and_no_stranger(agent, tm
         assert agent.run("go", "--base-url", secure.url).stdout == "ok\n"
 
 
+@pytest.mark.parametrize("ending", ["closed", "silent"])
+def test_a_handshake_that_never_ends_is_tried_again(agent, ending):
+    agent.configure('retries = 1\nidle_timeout = 1\n[providers.bare]\npreset = "xai"')
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"https://127.0.0.1:{server.getsockname()[1]}"
+        daemon = agent.chat("--model", "bare:m", "--base-url", address)
+        daemon.send("message", text="go")
+        if ending == "closed":
+            with server.accept()[0] as connection:
+                connection.recv(65536)
+        daemon.until("turn", phase="end")
+    assert ["cannot be reached" in event["text"] for event in daemon.events("model.retry")] == [True]
+
+
 def test_the_daemon_imports_neither_the_price_list_nor_httpx_s_command_line(agent, mock):
     agent.env["PYTHONPROFILEIMPORTTIME"] = "1"
     mock.script(say("ok"))

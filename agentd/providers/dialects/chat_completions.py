@@ -140,8 +140,7 @@ class _Reader(Reader):
         for detail, parts in self._details:
             if parts:
                 detail[_DETAIL_TEXTS[detail["type"]]] = joined(parts)
-            self._payload.setdefault("details", []).append(detail)
-        return self._payload
+        return self._payload | ({"details": [detail for detail, _ in self._details]} if self._details else {})
 
 
 def _is_closed(call: OpenCall) -> bool:

@@ -7,10 +7,13 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from agent_protocol.daemon_lines import Channel
-from agentd.conversation import ToolCall, Usage
+from agentd.conversation import Reply, ToolCall, Usage
+from agentd.providers.failures import Failure
+from agentd.session.tokens import BYTES_PER_TOKEN
 
 Stop = Literal["done", "length", "refusal", "paused"]
 MAX_REPLY_CHARACTERS = 32_000_000
+_MAX_DEPTH = 100
 
 
 class OpenCall:
@@ -60,12 +63,14 @@ class Draft:
         text = json.dumps(arguments) if isinstance(arguments, dict) and arguments else arguments
         self._add("arguments", call, call.parts, text)
 
-    def counted(self, sent: int, written: int) -> Usage:
-        """The server's counts, with these estimates for any that it left out."""
-        usage = self.usage
-        if usage.input and usage.output is not None:
-            return usage
-        return replace(usage, input=usage.input or sent, output=usage.output or written, estimated=True)
+    def reply(self, sent: int) -> Reply:
+        """`sent` is our estimate of the prompt's tokens. Estimates fill in for counts that were left out."""
+        assert self.stop
+        usage, written = self.usage, self.size // BYTES_PER_TOKEN + 1
+        if not usage.input or usage.output is None:
+            usage = replace(usage, input=usage.input or sent, output=usage.output or written, estimated=True)
+        calls = tuple(call.whole() for call in self.calls if self.stop == "done")
+        return Reply(joined(self.text), calls, joined(self.reasoning), usage=usage, stop=self.stop)
 
     def take_deltas(self) -> list[tuple[Channel, str, str | None, str | None]]:
         """What came since the last time, with neighbours joined."""
@@ -80,7 +85,7 @@ class Draft:
             return
         self.size += len(text)
         if self.size > MAX_REPLY_CHARACTERS:
-            raise ValueError(f"it is longer than {MAX_REPLY_CHARACTERS:,} characters")
+            raise Failure(f"The reply is longer than {MAX_REPLY_CHARACTERS:,} characters.", "other")
         parts.append(text)
         if self._unsent and self._unsent[-1][0] == channel and self._unsent[-1][1] is call:
             self._unsent[-1][2].append(text)
@@ -99,7 +104,17 @@ def json_object(text: str) -> dict[str, Any] | None:
         value = json.loads(text, parse_constant=int)  # int refuses NaN, as JSON does.
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+    return value if isinstance(value, dict) and not too_deep(value) else None
+
+
+def too_deep(value: Any) -> bool:
+    """Whether storing it or sending it back might exhaust the stack."""
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        holders = [item.values() if isinstance(item, dict) else item for item in level]
+        if not (level := [item for holder in holders for item in holder if isinstance(item, dict | list)]):
+            return False
+    return True
 
 
 def tokens(record: Any, *path: str) -> int | None:

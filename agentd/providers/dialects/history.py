@@ -14,6 +14,7 @@ from agent_protocol.framing import encode_line
 from agentd.conversation import Message, Reply
 from agentd.model import Request
 from agentd.providers.dialects.dialect import Dialect, Json
+from agentd.providers.dialects.draft import too_deep
 
 _VERSION = 1
 # Roles and sub-agents take turns on one model.
@@ -62,6 +63,8 @@ class HistoryEncoder:
         return self._dialect.arrange(request.system, kept.pieces), kept.prefix.hexdigest()
 
     def native(self, payload: Any, prefix: str, *, fresh: bool) -> Json | None:
+        if payload and too_deep(payload):
+            payload = None
         if not (payload or fresh):
             return None
         dialect = self._dialect.provider.dialect

@@ -83,7 +83,8 @@ class _Reader(BlockReader):
             return
         block.fields = {key: item[key] for key in ("id", "phase") if item.get(key)}
         if block.call:
-            block.call.name = item.get("name") or block.call.name
+            if (name := item.get("name")) and isinstance(name, str):
+                block.call.name = name
             if block.call.parts and item.get("arguments") and isinstance(item["arguments"], str):
                 block.call.parts = [item["arguments"]]
             elif not block.call.parts:
