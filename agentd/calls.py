@@ -196,10 +196,9 @@ class _Call:
         if name in offered:
             return offered[name]
         withheld = context.all_tools().get(name)
-        if withheld and withheld.mutates and (mode := context.gate.mode) in ("read-only", "plan"):
-            raise Refusal(
-                f"Refused: {name} is not available in {mode} mode. It needs --permission edit or auto."
-            )
+        if withheld and withheld.mutates and context.gate.only_reads:
+            cure = "It needs --permission edit or auto."
+            raise Refusal(f"Refused: {name} is not available in {context.gate.mode} mode. {cure}")
         raise ToolError(f"There is no tool {name!r} here. The tools are: {', '.join(offered)}.")
 
     async def _permit(self, action: Action, verdict: Verdict) -> None:
@@ -227,8 +226,7 @@ class _Call:
         self._emit(ApprovalDecided(name, answer.decision, "person", reasons, verdict.pattern, answer.reason))
         if answer.decision == "no":
             raise Refusal(f"The user refused this call{f': {answer.reason}' if answer.reason else '.'}")
-        if answer.decision != "once":
-            context.gate.grant(verdict, answer.decision)
+        context.gate.grant(verdict, answer.decision)
 
     def _fail(self, error: Exception) -> None:
         self._output = Output(str(error), failed=True)

@@ -126,7 +126,7 @@ class Context:
 
     def tools(self, lane: Lane | None = None) -> dict[str, Tool]:
         """What the model is offered now. A tool with a true `optional` attribute must be turned on."""
-        choice, reading = self.settings.tools, self.gate.mode in ("read-only", "plan")
+        choice, reading = self.settings.tools, self.gate.only_reads
         if lane and lane.tools is not None:
             offered = dict(lane.tools)
         else:
