@@ -20,14 +20,13 @@ from agent_protocol.daemon_lines import Approval, Delta, Refused
 from agentd.action import Action, Output, Refusal, Running, Tool, ToolError, Writes
 from agentd.call_events import ApprovalDecided, ToolCalled, ToolFinished
 from agentd.context import Context, Lane
-from agentd.conversation import ToolCall, ToolResult, UserMessage
+from agentd.conversation import MAX_DEPTH, ToolCall, ToolResult, UserMessage, too_deep
 from agentd.errors import UserError
 from agentd.events import Details
 from agentd.gate.verdict import Verdict
 from agentd.words import encodable
 
 MAX_CONCURRENT_CALLS = 16
-MAX_ARGUMENT_DEPTH = 64
 _TAIL_CHARACTERS = 2000
 _SUMMARY_CHARACTERS = 400
 
@@ -248,13 +247,9 @@ def _parse_arguments(text: str) -> dict[str, Any]:
         arguments = msgspec.json.decode(text.strip() or "{}", type=dict[str, Any] | None)
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments must be one JSON object: {error}") from None
-    level: list[Any] = [arguments]
-    for _ in range(MAX_ARGUMENT_DEPTH):
-        members = (item.values() if isinstance(item, dict) else item for item in level if item)
-        level = [member for group in members for member in group if isinstance(member, dict | list)]
-        if not level:
-            return arguments or {}
-    raise ToolError(f"The arguments are nested more than {MAX_ARGUMENT_DEPTH} deep.")
+    if too_deep(arguments or {}):
+        raise ToolError(f"The arguments are nested more than {MAX_DEPTH} deep.")
+    return arguments or {}
 
 
 def _failing(error: ToolError) -> Action:

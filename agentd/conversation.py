@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from agent_protocol.client_lines import Image
 
+MAX_DEPTH = 64
+
 
 class _Stored(Struct, frozen=True, omit_defaults=True, rename="camel", tag_field="role"):
     pass
@@ -94,3 +96,13 @@ class History(Protocol):
     def messages(self) -> Sequence[Message]: ...
 
     def append(self, message: Message) -> None: ...
+
+
+def too_deep(value: dict[str, Any] | list[Any]) -> bool:
+    """Whether a model's JSON is nested so deeply that walking it might exhaust the stack."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        groups = (item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [member for group in groups for member in group if isinstance(member, dict | list)]):
+            return False
+    return True
