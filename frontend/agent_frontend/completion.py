@@ -24,7 +24,8 @@ class Menu:
 
     @property
     def _before_caret(self) -> str:
-        return self._editor.text[: self._editor.cursor][-_SENT_CHARACTERS:]
+        cursor = self._editor.cursor
+        return self._editor.text[max(0, cursor - _SENT_CHARACTERS) : cursor]
 
     @property
     def enter_accepts(self) -> bool:

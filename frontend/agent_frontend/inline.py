@@ -16,6 +16,15 @@ MAX_MARKS = 500
 _MARKUP = re.compile(r"[*`\\]|\]\(|~~|\b_|<\w+[:@]|&#?\w+;")
 # CommonMark takes these for emphasis, and would show `__init__.py` as init.py and `2*3*4` as 234.
 _CODE_LIKE = re.compile(r"__[a-z][a-z_]{0,40}__|(?<=\w)\*+(?=\w)|(?<=/)\*+(?=/|\.\w)", re.ASCII)
+# A span that stands between words and holds no other mark: code, emphasis, or a link.
+_SIMPLE = re.compile(
+    r"(?<![^ (])(?:`(?P<code>[^` ](?:[^`]*[^` ])?)`"
+    r"|(?P<mark>\*\*?|~~)(?P<marked>[^\W_][^*_~`\\[\]<&]*)(?<![ /])(?P=mark)"
+    r"|\[(?P<label>[a-zA-Z\d .-]+)\]\((?P<address>https?://[a-z\d]+(?:[/.#?=_-][a-zA-Z\d]+)*)\))(?![^ .,:;)])",
+    re.ASCII,
+)
+_ANY_MARK = re.compile(rf"{_MARKUP.pattern}|_\b|[\[~<]")
+_MARKS = {"**": "bold", "*": "italic", "~~": "strike"}
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "link": "accent underline"}
 
 
@@ -23,6 +32,25 @@ def inline(text: str, style: str = "") -> Line:
     """A link's address is always spelled out, so its label cannot mislead."""
     if len(text) > MAX_MARKED_CHARACTERS or not 0 < len(_MARKUP.findall(text)) <= MAX_MARKS - text.count("["):
         return [(style, text)]
+    return _simple(text, style) or parsed(text, style)
+
+
+def _simple(text: str, style: str) -> Line | None:
+    """What `parsed` gives, ten times sooner, for the lines that have only simple spans. Most are such."""
+    if not text.isprintable() or _ANY_MARK.search(_SIMPLE.sub(" ", text)):
+        return None
+    line, at = [], 0
+    for span in _SIMPLE.finditer(text):
+        name = "code" if span["code"] else _MARKS.get(span["mark"], _STYLES["link"])
+        content = span["code"] or span["marked"] or span["label"]
+        line += [(style, text[at : span.start()]), (f"{style} {name}".strip(), content)]
+        if span["address"]:
+            line.append(("quiet", f" ({span['address']})"))
+        at = span.end()
+    return [*line, (style, text[at:])]
+
+
+def parsed(text: str, style: str) -> Line:
     line: Line = []
     styles, address, label_start = [style], "", 0
     for token in _parser().parseInline(text)[0].children or ():

@@ -6,7 +6,7 @@ How the text was cut into pieces never changes the result.
 import re
 
 from agent_frontend.highlight import Highlighter
-from agent_frontend.inline import inline
+from agent_frontend.inline import MAX_MARKED_CHARACTERS, inline
 from agent_frontend.tables import Table, is_rule
 from agent_frontend.text import INSET, Line, Span, cells, folded, wrap
 
@@ -32,6 +32,8 @@ class Markdown:
         self._code = Highlighter("")
         self._header: str | None = None
         self._table: Table | None = None
+        # The waiting header or table as the band shows it, by width, until another line ends.
+        self._held_rows: dict[int, list[Line]] = {}
         self._began = False
         self._in_list = False
         self._indented = False
@@ -43,7 +45,7 @@ class Markdown:
         *ended, rest = text.split("\n")
         for part in ended:
             lines += self._take("".join([*self._parts, part]).removesuffix("\r"), width)
-            self._parts, self._end = [], ""
+            self._parts, self._end, self._held_rows = [], "", {}
         if rest:
             self._parts.append(rest)
             self._end = (self._end + rest)[-_LIVE_CHARACTERS:]
@@ -55,7 +57,9 @@ class Markdown:
 
     def unfinished(self, width: int) -> list[Line]:
         """Rows for what has come but is not yet final."""
-        lines = self._held(width, _LIVE_TABLE_ROWS)
+        if width not in self._held_rows:
+            self._held_rows = {width: folded(self._held(width, _LIVE_TABLE_ROWS), width)}
+        held, lines = self._held_rows[width], []
         text = self._end.removesuffix("\r")
         if text.strip(" `~"):
             if self._fence:
@@ -64,7 +68,8 @@ class Markdown:
                 lines.append([("", text[4:])])
             elif not _FENCE.match(text):
                 lines += self._prose(text, width)
-        return folded([[], *lines] if lines and self._gap else lines, width)
+        rows = held + folded(lines, width)
+        return [[], *rows] if rows and self._gap else rows
 
     def _take(self, text: str, width: int) -> list[Line]:
         if self._fence:
@@ -74,7 +79,8 @@ class Markdown:
                 self._fence, self._gap = "", self._began
                 return []
             return self._spaced([self._code.line(self._dedent(text))])
-        if self._table and "|" in text:
+        may_be_row = "|" in text and len(text) <= MAX_MARKED_CHARACTERS
+        if self._table and may_be_row:
             lines = []
             if len(self._table.rows) > MAX_TABLE_ROWS:
                 lines = self._spaced(self._table.lines(width))
@@ -100,7 +106,7 @@ class Markdown:
             self._gap = self._began
         elif self._indented:
             lines += self._spaced([[("", text[4:])]])
-        elif text.lstrip().startswith("|") or " | " in text:
+        elif may_be_row and (text.lstrip().startswith("|") or " | " in text):
             self._header = text
         else:
             lines += self._spaced(self._prose(text, width))

@@ -121,8 +121,11 @@ class State:
         )
 
     def bar_items(self) -> list[Item]:
-        approvals = sum(isinstance(dialog, ApprovalDialog) for dialog in self.waiting)
-        return items(self.status, self.last_turn, len(self.waiting) - approvals, approvals)
+        asked = [
+            dialog for dialog in self.waiting if not (dialog is self.dialog and self.is_closable(dialog))
+        ]
+        approvals = sum(isinstance(dialog, ApprovalDialog) for dialog in asked)
+        return items(self.status, self.last_turn, len(asked) - approvals, approvals)
 
     def send(self, line: Message | Command | Shell) -> None:
         if self.lost:

@@ -1,6 +1,7 @@
 """Markdown tables, fitted to a width without losing a cell."""
 
 import re
+from itertools import chain, repeat
 
 from agent_frontend.inline import inline
 from agent_frontend.text import INSET, Line, folded, width_of, wrap
@@ -80,9 +81,8 @@ class Table:
     def _records(self, rows: list[list[Line]], width: int) -> list[Line]:
         """Too many columns to stand side by side: each cell follows its heading."""
         header, lines = rows[0], []
-        for row in rows[1:] or [[]]:
-            for index in range(max(len(row), len(header))):
-                name, cell = (side[index] if index < len(side) else [] for side in (header, row))
+        for row in rows[1:] or [[[] for _ in header]]:
+            for name, cell in zip(chain(header, repeat([])), row, strict=False):
                 lines += wrap([*name, ("quiet", ": "), *cell], width, hang=[("", "   ")])
             lines.append([])
         return lines[:-1]

@@ -52,7 +52,8 @@ class ToolRow:
         elif event.kind == "tool.result":
             title = self._children.pop(event.call, [])
             self._add_note([_mark(event), *title, ("quiet", f" · {event.text or ''}")])
-        elif event.text:
+        # A question is shown by its dialog, and a refusal by the result.
+        elif event.text and event.details.get("decision") not in ("ask", "deny", "no"):
             self._add_note([("quiet", event.text)])
 
     def live(self, width: int) -> list[Line]:

@@ -410,10 +410,10 @@ def test_an_ephemeral_chat_that_dies_gives_its_queue_back(new_ui):
 def test_a_picker_says_what_esc_and_typing_do(ui):
     ui.type("/model\r")
     ui.get(Choice("q1", "model", "Which?", (Option("a", "a"),), accepts_text=True))
-    assert "Esc close" in ui.band() and "Type to search" in ui.band()
+    assert "Esc close" in ui.band() and "Type to search" in ui.band() and "questions" not in ui.band()
     ui.get(Withdrawn("q1"), Choice("q2", "ask", "Which?", (Option("a", "a"),), accepts_text=True))
     ui.now += 1
-    assert "Esc later" in ui.band() and "type an answer" in ui.band()
+    assert "Esc later" in ui.band() and "type an answer" in ui.band() and "questions: 1" in ui.band()
 
 
 def test_a_shell_line_dropped_with_the_turn_is_named(ui):

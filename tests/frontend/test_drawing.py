@@ -3,10 +3,10 @@ from math import inf
 
 import pyte
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_frontend import band
+from agent_frontend import band, inline
 from agent_frontend.diffs import diff_rows
 from agent_frontend.keys import REPORT, KeyReader
 from agent_frontend.markdown import Markdown, render
@@ -300,3 +300,67 @@ def test_the_last_thought_can_be_shown_after_its_answer(ui):
     ui.event("response", "Yes.")
     ui.get(Turn("end", 1), Preferences({"reasoning": True}))
     assert ui.finished().split() == ["Yes.", "So."]
+
+
+_SPANS = [
+    "`a`",
+    "`a * b`",
+    "**a b**",
+    "*a*",
+    "~~a:~~",
+    "**é/**",
+    "[a](http://b.c/d_e)",
+    "[a.py](a.py)",
+    "a_b",
+]
+
+
+@given(st.lists(st.sampled_from([*_SPANS, *_SPANS, *" " * 12, *"*_`~[]()!\\.:/<&a\t\u00a0"]), max_size=8))
+@settings(max_examples=400)
+def test_simple_spans_are_read_as_the_parser_reads_them(pieces):
+    def characters(line):
+        return [(style, character) for style, text in line for character in text]
+
+    text = "".join(pieces)
+    assert characters(inline.inline(text, "quiet")) == characters(inline.parsed(text, "quiet"))
+
+
+def test_common_markup_needs_no_parser(monkeypatch):
+    monkeypatch.delattr(inline, "parsed")
+    (line,) = render("- **Step 1:** call `f(a_b)`, *then* see [it](https://a.b/c) (or ~~not~~).", 80)
+    assert plain(line) == " • Step 1: call f(a_b), then see it (https://a.b/c) (or not)."
+
+
+def test_a_table_grows_no_faster_than_its_text():
+    lines = render("|" + "a|" * 500 + "\n|-|\n" + "|x|\n" * 100, 80)
+    assert texts(lines)[:3] == [" a: x", "", " a: x"] and len(lines) == 199
+
+
+@pytest.mark.parametrize("opening", ["", "a | b\n-|-\n"])
+def test_a_huge_line_with_a_bar_is_not_held_for_a_table(opening):
+    markdown = Markdown()
+    assert "end" in plain(markdown.feed(opening + "a | b " * 4000 + "end\n", 80)[-1])
+    assert markdown.unfinished(80) == []
+
+
+def test_a_waiting_table_is_laid_out_once_for_each_row_and_width():
+    markdown = Markdown()
+    markdown.feed("a | b\n-|-\n1 | 2\n", 80)
+    first = markdown.unfinished(80)
+    markdown.feed("3 |", 80)
+    assert markdown.unfinished(80)[0] is first[0]
+    markdown.feed(" four words in here\n", 80)
+    assert [len(markdown.unfinished(width)) for width in (80, 16)] == [4, 5]
+
+
+@pytest.mark.parametrize(
+    ("decisions", "shown"),
+    [(["ask", "no"], []), (["deny"], []), (["ask", "session"], ["session"])],
+)
+def test_a_refusal_is_told_once_by_its_result(ui, decisions, shown):
+    ui.event("tool.call", "shell x", "c1", tool="shell")
+    for decision in decisions:
+        kind = "policy.decision" if decision in ("ask", "deny") else "approval.decided"
+        ui.event(kind, decision, "c1", decision=decision)
+    ui.event("tool.result", "result", "c1")
+    assert ui.finished().split() == ["●", "shell", "x", *shown, "└", "result"]
