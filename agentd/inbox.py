@@ -23,7 +23,8 @@ Work = Message | Command | Shell
 MAX_WAITING_LINES = 10_000
 MAX_WAITING_CHARACTERS = 256 * 1024 * 1024
 # Every change sends the queue, so listing all of a long one would cost its square.
-_LISTED = 50
+_LISTED_LINES = 50
+_LISTED_CHARACTERS = 1024 * 1024
 _TOPIC = "queue"
 
 
@@ -148,7 +149,7 @@ class Inbox:
             self._session.note(_TOPIC, note)
 
     def _show(self, returned: tuple[str, ...] = ()) -> None:
-        steering, later = _texts(self._steers), _texts(self._later)
+        steering, later = tuple(_listed(self._steers)), tuple(_listed(self._later))
         more = self._messages - len(steering) - len(later)
         queue = Queue(steering, later, more=more)
         if returned or queue != self._shown:
@@ -156,8 +157,12 @@ class Inbox:
             self._events.send(Queue(steering, later, returned, more))
 
 
-def _texts(queue: Iterable[_Waiting]) -> tuple[str, ...]:
-    return tuple(item.line.text for item in islice(queue, _LISTED) if isinstance(item.line, Message))
+def _listed(queue: Iterable[_Waiting]) -> Iterator[str]:
+    room = _LISTED_CHARACTERS
+    for item in islice(queue, _LISTED_LINES):
+        if isinstance(item.line, Message) and room > 0:
+            room -= len(item.line.text)
+            yield item.line.text
 
 
 def _size(line: Work) -> int:

@@ -45,10 +45,11 @@ class Mentions(Feature):
 
     def _mentioned(self, text: str) -> list[str]:
         """Only what exists, since `@alice` and `@property` are just words. Pasted code is passed over."""
-        found = {}
+        project, found = self.context.project, {}
         for quoted, bare in dict.fromkeys(_MENTION.findall(_FENCED.sub("", text))):
-            for name in filter(None, (quoted, bare, bare.rstrip(".,;:!?)]'"))):
-                if os.path.exists(path := self.context.project.resolve(name)):
-                    found[path] = name
+            for name in filter(None, dict.fromkeys((quoted, bare, bare.rstrip(".,;:!?)]'")))):
+                # A pasted log can hold 100,000 such words, and resolving costs far more than this look.
+                if os.path.exists(os.path.join(project.cwd, os.path.expanduser(name))):
+                    found[project.resolve(name)] = name
                     break
         return list(found.values())

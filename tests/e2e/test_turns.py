@@ -53,6 +53,22 @@ def test_message_reply_and_permission_are_on_disk_before_what_follows_them(agent
     assert '"text":"my reply"' in at_the_effect and '"decision":"allow"' in at_the_effect
 
 
+def test_of_many_words_with_an_at_sign_only_paths_are_resolved_and_twenty_attached(agent, mock, project):
+    counting = (
+        "import os, sys, agentd.cli as c; real, seen = os.path.realpath, []; "
+        "os.path.realpath = lambda path, **how: seen.append(str(path)) or real(path, **how); "
+        "c.main(); print(sum('nobody' in path for path in seen), file=sys.stderr)"
+    )
+    for number in range(21):
+        (project / f"file{number}").write_text("content")
+    mock.script(say("ok"))
+    text = " ".join(f"@nobody{number} @file{number}, @./file{number}" for number in range(21))
+    daemon = agent.python("-c", counting, "run", text, "--json", *agent.flags)
+    daemon.wait()
+    assert len(daemon.events("tool.call")) == 20 and daemon.stderr == "0\n"
+    assert "first 20 of 21" in daemon.events("notice")[0]["text"]
+
+
 def test_unknown_figures_are_null(agent, mock):
     mock.script(say("hi", usage=None))
     end = agent.chat().turn("go")

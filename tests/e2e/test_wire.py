@@ -79,6 +79,17 @@ def test_a_full_queue_refuses_a_message_but_not_quit(agent, mock):
     assert daemon.command("/quit")["ok"] and daemon.wait() == 0
 
 
+def test_long_messages_that_wait_are_counted_and_not_all_sent_again(agent, mock):
+    mock.script(hold(say("busy")))
+    daemon = agent.chat()
+    texts = [letter * 600_000 for letter in "abcd"]
+    for text in ("go", *texts):
+        daemon.request("message", text=text)
+    daemon.request("dequeue")
+    *_, full, emptied = daemon.of("queue")
+    assert (len(full["followUp"]), full["more"]) == (2, 2) and emptied["returned"] == texts
+
+
 def test_a_file_as_windows_saves_it_is_served_in_order(agent, mock, project):
     mock.default = say("ok")
     script = project / "script.jsonl"
