@@ -13,7 +13,7 @@ from agentd.events import Events
 from agentd.launch import Launch
 from agentd.project import Project
 from agentd.settings import Settings
-from agentd.storage import config_dir
+from agentd.storage import config_dir, read_text
 from agentd.trust import is_trusted
 
 Table = dict[str, Any]
@@ -134,18 +134,12 @@ def _read(path: Path) -> Table:
         return {}
     import tomllib
 
+    text = read_text(path, MAX_FILE_BYTES)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path}: a settings file may hold at most {MAX_FILE_BYTES:,} bytes.")
-        text = path.read_text(encoding="utf-8-sig")
         # tomllib's time and memory grow with the square of a key's length, and any clone can hold this file.
         if any(key.count(".") > MAX_KEY_DOTS for key in re.findall(_DOTTED_KEY, text)):
             raise RecursionError
         return _checked(tomllib.loads(text), str(path))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply.") from None
     except ValueError as error:

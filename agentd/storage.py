@@ -1,4 +1,4 @@
-"""Where the program keeps its own files, and how they are written: privately and whole."""
+"""Where the program keeps its files, how it writes them, privately and whole, and how it reads text."""
 
 import fcntl
 import os
@@ -6,6 +6,14 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from agentd.errors import UsageError
+
+
+class Unreadable(UsageError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot use {path}: {reason}.")
+        self.reason = reason
 
 
 def config_dir() -> Path:
@@ -32,6 +40,20 @@ def private_dir(path: Path) -> Path:
         private_dir(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
     return path
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A file that a person keeps: UTF-8, with or without a BOM, and any line endings."""
+    try:
+        if not stat.S_ISREG((found := path.stat()).st_mode):
+            raise Unreadable(path, "it is not a regular file")
+        if found.st_size > max_bytes:
+            raise Unreadable(path, f"it is larger than {max_bytes >> 10:,} KiB")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Unreadable(path, f"it cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise Unreadable(path, "it is not UTF-8 text. Save it as UTF-8") from None
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -97,7 +97,7 @@ def test_the_key_under_which_a_project_is_stored_never_changes():
         ('model = "x"'.encode("utf-16"), "Save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"a" + b'.b . "c"' * 10_000 + b" = 1", "nested too deeply"),
-        (b"#" * (MAX_FILE_BYTES + 1), "at most"),
+        (b"#" * (MAX_FILE_BYTES + 1), "larger than 1,024 KiB"),
     ],
     ids=lambda value: str(value)[:30],
 )
