@@ -46,14 +46,15 @@ class Schedule:
         mock.default = self._reply
 
     def configure(self, **settings):
-        self.agent.configure(tomli_w.dumps({"idle_timeout": 0.3, "retries": 1} | settings))
+        # The window is such that compaction never takes a message out of the request.
+        usual = {"idle_timeout": 0.3, "retries": 1, "context_window": 100_000_000}
+        self.agent.configure(tomli_w.dumps(usual | settings))
 
     def _reply(self, body):
         chance, name = self._model_chance, f"effect-{next(self._numbers)}-made"
         effect = f"echo {name} >> effects; (sleep 600 &)"
-        if self._flooding:
-            flood = f"{effect}; test -e flooded || {{ touch flooded; yes | head -c {self.flood_size}; }}"
-            self._flooding = False
+        if self._flooding and not (self.project / "flooded").exists():
+            flood = f"{effect}; touch flooded; yes | head -c {self.flood_size}"
             return calls(call("shell", command=flood, timeout=600))
         command = call("shell", command=f"{effect}; seq {chance.choice([1, 50_000])}")
         return chance.choice(
@@ -112,25 +113,25 @@ class Schedule:
 
     def fill_the_disk(self):
         self.disk.fill(pages_left=self.chance.randrange(3))
+        self.go_on_until("No space left")
 
     def make_the_disk_read_only(self):
         self.disk.make_read_only()
+        self.go_on_until("Read-only file system")
 
     def limit_the_size_of_files(self):
         """A full disk fails at the end of a page; this cuts a write short at any byte."""
         size = self.chance.randrange(12_000)
         resource.prlimit(self.daemon.process.pid, resource.RLIMIT_FSIZE, (size, size))
+        self.go_on_until("File too large")
 
     def delete_the_project(self):
         shutil.rmtree(self.project, ignore_errors=True)
 
     def flood_the_output(self):
-        """Asks until the flood has begun, since any one request may time out."""
-        line = {}
-        while line.get("type") != "delta":
-            self._flooding = True
-            self.daemon.send("message", text="flood", mode="steer")
-            line = self.daemon.until(where=lambda line: "y\ny\n" in str(line.get("text")) or is_end(line))
+        self._flooding = True
+        self.go_on_until("y\ny\n")
+        self._flooding = False
 
     def stop_reading(self):
         """Until the pipe is full. Then the reader either comes back, or ends the daemon unread."""
@@ -143,6 +144,17 @@ class Schedule:
     def lose_the_reader(self):
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), self.daemon.process.stdout.fileno())
+
+    def go_on_until(self, words):
+        """Keeps the chat busy until the fault shows, so that no schedule passes by missing it."""
+        for number in range(100):
+            text = f"filler {number} " + "of some length " * 50
+            self.daemon.send("message", text=text, mode="steer", ref=text)
+            if not is_end(
+                self.daemon.until(where=lambda line: words in str(line.get("text")) or is_end(line))
+            ):
+                return
+        raise AssertionError(f"{words!r} never showed.")
 
     def stored(self, folder):
         files = self.home.glob(f".local/state/agentd/{folder}/**/*.jsonl")
@@ -162,7 +174,7 @@ class Schedule:
 
         subprocess.run(["git", "init", "-q", self.project], check=True)
         self.mock.default = say("Back.")
-        self.agent.configure("")
+        self.configure(idle_timeout=PATIENCE)
         resumed = self.agent.chat(*FLAGS)
         assert resumed.turn("are you there")["outcome"] == "ok", "The session does not resume."
         assert resumed.close() == 0 and self.effects() == made, "Resuming had effects."
@@ -259,6 +271,20 @@ def test_killing_front_end_or_daemon_leaves_the_terminal_sane(agent, mock, proje
         assert (pane.ask("cursor_flag"), pane.ask("wrap_flag")) == ("1", "1")
         pane.until(lambda: pane.written().rfind(b"\x1b[?2004l") > pane.written().rfind(b"\x1b[?2004h"))
     schedule.check_the_aftermath(sent)
+
+
+def test_a_chat_goes_on_after_a_result_could_not_be_saved(agent, mock, project):
+    os.mkfifo(project / "pipe")
+    mock.script(calls(call("shell", command="cat pipe")), say("ok"))
+    daemon = agent.chat(*FLAGS)
+    daemon.send("message", text="go")
+    with open(project / "pipe", "w"):
+        usual = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+    assert daemon.until("turn", phase="end")["outcome"] == "error"
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, usual)
+    assert daemon.turn("again")["outcome"] == "ok"
+    assert "may have run" in mock.requests[1]["messages"][-2]["content"]
 
 
 @pytest.mark.parametrize("session", ["--new", "--ephemeral"])
