@@ -12,9 +12,8 @@ from agentd.feature import Command, Said
 from agentd.features.sessions import Sessions
 from agentd.markup import fenced
 from agentd.session import tree
-from agentd.session.compaction import is_briefing
 from agentd.session.entries import MessageEntry, Node, NoteEntry
-from agentd.session.session import Session, first_words
+from agentd.session.session import Session, first_words, is_briefing
 from agentd.session.timeline import TOPIC, Timeline
 
 _SCOPES = {"both": "The chat and the files", "chat": "Only the chat", "files": "Only the files"}

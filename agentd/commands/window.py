@@ -11,8 +11,8 @@ from agentd.errors import UsageError, UserError
 from agentd.feature import Command, Said
 from agentd.features.compaction import context_tokens, threshold
 from agentd.markup import columns, fenced
-from agentd.session.compaction import instructions, is_briefing
-from agentd.session.session import first_words, is_typed
+from agentd.session.compaction import instructions
+from agentd.session.session import first_words, is_briefing, is_typed
 from agentd.session.tokens import counted_tokens, text_tokens, tokens, tool_tokens
 
 _ORIGINS = {

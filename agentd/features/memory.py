@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from agentd.context import Context
 from agentd.errors import UsageError, UserError
 from agentd.feature import Feature
-from agentd.storage import config_dir, locked, write_private
+from agentd.storage import config_dir, locked, read_text, write_private
 
 MAX_BYTES = 64 * 1024
 
@@ -28,16 +28,7 @@ class Memory(Feature):
         return {"memory": f"The user asked you to remember:\n{text}"} if text else {}
 
     def read(self) -> str:
-        if not os.path.isfile(self.path):
-            return ""
-        try:
-            if self.path.stat().st_size > MAX_BYTES:
-                raise UserError(f"{self.path} is larger than {MAX_BYTES // 1024} KiB. Shorten it.")
-            return self.path.read_text(encoding="utf-8-sig").strip()
-        except UnicodeDecodeError:
-            raise UserError(f"{self.path} is not UTF-8 text. Save it as UTF-8.") from None
-        except OSError as error:
-            raise UserError(f"Cannot read {self.path}: {error.strerror}.") from None
+        return read_text(self.path, MAX_BYTES).strip() if os.path.isfile(self.path) else ""
 
     def add(self, fact: str) -> None:
         item = ("- " + "\n  ".join(fact.splitlines())).encode(errors="replace")

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agentd.conversation import Message, Reply, ToolResult, UserMessage
+from agentd.session.session import is_briefing
 from agentd.session.tokens import BYTES_PER_TOKEN, tokens
 from agentd.tools.clipping import clip
 
@@ -32,10 +33,6 @@ class Split(Struct, frozen=True):
     recent: list[Message]
     summary_tokens: int
     gain: float
-
-
-def is_briefing(message: Message) -> bool:
-    return isinstance(message, UserMessage) and message.origin == "briefing"
 
 
 def instructions(messages: Sequence[Message]) -> dict[str, str]:

@@ -24,6 +24,7 @@ class Log:
         self.path = path
         self._descriptor: int | None = None
         self._size = 0
+        self._unflushed = False
         self._repair: bytes | None = None
         self._separator = b""
 
@@ -78,11 +79,13 @@ class Log:
                 "What was saved before is intact; fix that and try again."
             ) from None
         self._size += len(data)
+        self._unflushed = True
         self._separator = b""
 
     def sync(self) -> None:
         """An append outlives the process at once; this makes it outlive a power cut."""
-        if self._descriptor is not None:
+        if self._descriptor is not None and self._unflushed:
+            self._unflushed = False
             with suppress(OSError):
                 os.fsync(self._descriptor)
 
@@ -99,6 +102,8 @@ class Log:
             if os.fstat(self._descriptor).st_size == 0:
                 with suppress(OSError):
                     self.path.unlink()
+            # What was written outside a turn, such as a copy or a label, has had no flush yet.
+            self.sync()
             os.close(self._descriptor)
             self._descriptor = None
 

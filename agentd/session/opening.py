@@ -5,7 +5,7 @@ from agentd.events import Details, Events
 from agentd.launch import Launch
 from agentd.markup import counted
 from agentd.project import Project
-from agentd.session.session import Session
+from agentd.session.session import Session, is_briefing
 from agentd.session.store import Store
 
 
@@ -20,7 +20,7 @@ class Resumed(Details, frozen=True):
 
     @classmethod
     def of(cls, session: Session) -> "Resumed":
-        said = sum(getattr(message, "origin", None) != "briefing" for message in session.messages())
+        said = sum(not is_briefing(message) for message in session.messages())
         return cls(session.id, session.name, session.title, said)
 
     def render(self) -> str:

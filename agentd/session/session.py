@@ -82,8 +82,9 @@ class Session:
         return self._transcript.messages
 
     def append(self, message: Message) -> None:
-        briefing = isinstance(message, UserMessage) and message.origin == "briefing"
-        entry = self._write(MessageEntry(*self._stamp(self.leaf), message), worth_a_file=not briefing)
+        entry = self._write(
+            MessageEntry(*self._stamp(self.leaf), message), worth_a_file=not is_briefing(message)
+        )
         assert isinstance(entry, MessageEntry)
         self._transcript.add(entry.message)
 
@@ -133,9 +134,13 @@ class Session:
         return self._usage
 
     @property
-    def title(self) -> str:
+    def first_typed(self) -> Message | None:
         said = (node.message for node in self.nodes.values() if isinstance(node, MessageEntry))
-        return next((first_words(message.text) for message in said if is_typed(message)), "")
+        return next(filter(is_typed, said), None)
+
+    @property
+    def title(self) -> str:
+        return first_words(first.text) if (first := self.first_typed) else ""
 
     def encode(self, *more: Entry) -> bytes:
         """The whole session as a file."""
@@ -217,3 +222,7 @@ class Session:
 def is_typed(message: Message) -> bool:
     """Whether a person sent it: a prompt, or a `!` line."""
     return isinstance(message, UserMessage) and message.origin in ("person", "shell")
+
+
+def is_briefing(message: Message) -> bool:
+    return isinstance(message, UserMessage) and message.origin == "briefing"

@@ -82,9 +82,8 @@ class Snapshots:
             self.store.set_up()
             if not (self._seeded and (self.store.folder / "index").exists()):
                 wanted += await self._seed()
-            elif not wanted and self._taken == self.store.last:
-                if self._untouched.holds((await self._manifest(self._taken)).uncovered):
-                    return self._taken
+            elif not wanted and await self._is_current():
+                return self._taken
             self._taken = await self._take(wanted)
             self._untouched.restart(began)
             self._seeded = True
@@ -140,6 +139,12 @@ class Snapshots:
             variables = {"GIT_INDEX_FILE": f"{scratch}/index"}
             await self._stage(files, variables)
             yield variables
+
+    async def _is_current(self) -> bool:
+        """Another chat may have deleted the snapshot that this one took last."""
+        if self._taken != self.store.last:
+            return False
+        return self._untouched.holds((await self._manifest(self._taken)).uncovered)
 
     async def _take(self, include: list[str]) -> str:
         states = await self._status()

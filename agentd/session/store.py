@@ -167,7 +167,7 @@ class Store:
         ]
         fresh = self.create()
         session = Session(fresh.id, fresh.log, kept, forked_from=source.id)
-        if session.log and session.title:
+        if session.log and session.first_typed:
             try:
                 session.log.append(session.encode())
             except UserError:

@@ -10,11 +10,12 @@ from msgspec import Meta, Struct
 
 from agentd.action import Action, Reach, Tool, ToolError
 from agentd.sandbox.sandbox import Sandbox
+from agentd.session.session import Session
 from agentd.tools.define import DefinedTool
 from agentd.tools.masks import Masks
 
 if TYPE_CHECKING:
-    from agentd.tools.files import Files, Notes
+    from agentd.tools.files import Files
     from agentd.tools.jobs import Jobs, Spawn
 
 
@@ -78,11 +79,14 @@ def _tidy_edits(given: dict[str, Any]) -> dict[str, Any]:
             return given
 
     def renamed(edit: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "all" if key == "replace_all" else key[:3] if key.startswith(("old", "new")) else key: value
-            for key, value in edit.items()
-            if value is not None
+        fields = {key: value for key, value in edit.items() if value is not None}
+        # A field's own name wins, so that a stray `new_path` does not become the new text.
+        aliases = {
+            "all" if key == "replace_all" else key[:3]: value
+            for key, value in fields.items()
+            if key == "replace_all" or key.startswith(("old", "new"))
         }
+        return aliases | fields
 
     listed = edits if isinstance(edits, list) else [edits]
     return given | {"edits": [renamed(edit) if isinstance(edit, dict) else edit for edit in listed]}
@@ -90,11 +94,10 @@ def _tidy_edits(given: dict[str, Any]) -> dict[str, Any]:
 
 class Toolbox:
     def __init__(self, sandbox: Sandbox, may_read: Callable[[Path], bool], spawn: "Spawn") -> None:
-        self._settings = sandbox.settings
         self._sandbox = sandbox
         self._may_read = may_read
         self._spawn = spawn
-        self._notes: Notes | None = None
+        self._session = Session()
         self.masks = Masks(sandbox.events.secrets)
         self._tools: tuple[Tool, ...] = (
             DefinedTool(
@@ -134,13 +137,13 @@ class Toolbox:
     def files(self) -> "Files":
         from agentd.tools.files import Files
 
-        return Files(self._sandbox, self.masks, self._notes)
+        return Files(self._sandbox, self.masks, self._may_read, self._session)
 
-    def follow(self, notes: "Notes") -> None:
+    def follow(self, session: Session) -> None:
         """From now on, what the model has seen is this session's."""
-        self._notes = notes
+        self._session = session
         if "files" in vars(self):
-            self.files.follow(notes)
+            self.files.follow(session)
 
     @cached_property
     def jobs(self) -> "Jobs":
@@ -179,27 +182,24 @@ class Toolbox:
     async def _read(self, given: _Read) -> Action:
         from agentd.tools.reading import prepare_read
 
-        return prepare_read(
-            self.files, given.path, given.offset, given.limit, self._settings.tools.output_cap
-        )
+        return prepare_read(self.files, given.path, given.offset, given.limit)
 
     async def _write(self, given: _Write) -> Action:
         from agentd.tools.writing import prepare_write
 
-        return await prepare_write(self.files, given.path, given.content, self._may_read)
+        return await prepare_write(self.files, given.path, given.content)
 
     async def _edit(self, given: _Edits) -> Action:
         from agentd.tools.writing import prepare_edit
 
-        return await prepare_edit(self.files, given.path, given.edits, self._may_read)
+        return await prepare_edit(self.files, given.path, given.edits)
 
     async def _list(self, given: _List) -> Action:
         from agentd.tools.searching import prepare_list
 
-        return prepare_list(self.files, given.path, self._settings.tools.output_cap)
+        return prepare_list(self.files, given.path)
 
     async def _search(self, given: _Search) -> Action:
-        from agentd.tools.searching import Query, prepare_search
+        from agentd.tools.searching import prepare_search
 
-        query = Query(given.pattern, given.glob, self._may_read, self._settings.tools.output_cap)
-        return prepare_search(self.files, given.path, query)
+        return prepare_search(self.files, given.path, given.pattern, given.glob)

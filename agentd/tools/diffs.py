@@ -1,9 +1,11 @@
 """The unified diff that an approval and a result show. No I/O."""
 
 import difflib
-import re
+import io
+import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 MAX_DIFF_CHARACTERS = 200_000
 _MAX_COMPARED_LINES = 1000
@@ -13,20 +15,32 @@ _CONTEXT = 3
 
 def unified_diff(name: str, before: str | None, after: str) -> tuple[str, int, int]:
     """The diff, and how many lines it adds and removes."""
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before or "", after))
-    rows = [f"--- {'/dev/null' if before is None else f'a/{name}'}\n", f"+++ b/{name}\n"]
-    added = removed = 0
-    for group in _Matcher(old, new).get_grouped_opcodes(_CONTEXT):
-        rows.append(f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n")
-        for tag, old_start, old_end, new_start, new_end in group:
-            rows += [_row(" " if tag == "equal" else "-", line) for line in old[old_start:old_end]]
-            if tag != "equal":
-                rows += [_row("+", line) for line in new[new_start:new_end]]
-                added, removed = added + new_end - new_start, removed + old_end - old_start
-    diff = "".join(rows).encode(errors="replace").decode()
+    old, new = _lines(before or ""), _lines(after)
+    groups = list(_Matcher(old, new).get_grouped_opcodes(_CONTEXT))
+    changes = [code for group in groups for code in group if code[0] != "equal"]
+    added, removed = sum(code[4] - code[3] for code in changes), sum(code[2] - code[1] for code in changes)
+    heading = f"--- {'/dev/null' if before is None else f'a/{name}'}\n+++ b/{name}\n"
+    rows = islice(_rows(groups, old, new), MAX_DIFF_CHARACTERS)
+    diff = (heading + "".join(rows)).encode(errors="replace").decode()
     if len(diff) > MAX_DIFF_CHARACTERS:
         diff = diff[: diff.rindex("\n", 0, MAX_DIFF_CHARACTERS)] + "\n\\ The rest of the diff is left out\n"
     return diff, added, removed
+
+
+def _lines(text: str) -> list[str]:
+    """Equal lines share their memory, or millions of short ones would take thirty times the file's size."""
+    return list(map(sys.intern, io.StringIO(text, newline="\n")))
+
+
+def _rows(
+    groups: Sequence[Sequence[tuple[str, int, int, int, int]]], old: list[str], new: list[str]
+) -> Iterator[str]:
+    for group in groups:
+        yield f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n"
+        for tag, old_start, old_end, new_start, new_end in group:
+            yield from (_row(" " if tag == "equal" else "-", line) for line in old[old_start:old_end])
+            if tag != "equal":
+                yield from (_row("+", line) for line in new[new_start:new_end])
 
 
 class _Matcher(difflib.SequenceMatcher[str]):

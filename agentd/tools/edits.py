@@ -5,21 +5,27 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from anyio.lowlevel import checkpoint
+
 from agentd.action import ToolError
 from agentd.secrets import MASK
 from agentd.tools.builtin import Edit
 from agentd.tools.files import MAX_FILE_BYTES
 from agentd.tools.masks import REFUSAL
 
+_MAX_SEARCHED_LINES = 500_000
 _MAX_COMPARED_LINES = 4000
 _NEAREST_LINES = 12
 
 
-def apply_edits(text: str, edits: Sequence[Edit]) -> str:
+async def apply_edits(text: str, edits: Sequence[Edit]) -> str:
     """Each edit sees the result of those before it."""
+    crlf = _mostly_crlf(text)
     for number, edit in enumerate(edits, 1):
+        # Each edit reads the whole text, and many in a large one must not hold up an interrupt.
+        await checkpoint()
         try:
-            text = _apply(text, edit)
+            text = _apply(text, edit, crlf)
         except ToolError as error:
             which = f"Edit {number} of {len(edits)}: " if len(edits) > 1 else ""
             raise ToolError(f"Nothing was changed. {which}{error}") from None
@@ -28,10 +34,18 @@ def apply_edits(text: str, edits: Sequence[Edit]) -> str:
 
 def with_endings_of(model: str, text: str) -> str:
     """Gives `text` CRLF endings if most lines of `model` have them."""
-    return re.sub(r"\r?\n", "\r\n", text) if model.count("\r\n") * 2 > model.count("\n") else text
+    return _as_crlf(text) if _mostly_crlf(model) else text
 
 
-def _apply(text: str, edit: Edit) -> str:
+def _mostly_crlf(text: str) -> bool:
+    return text.count("\r\n") * 2 > text.count("\n")
+
+
+def _as_crlf(text: str) -> str:
+    return re.sub(r"\r?\n", "\r\n", text)
+
+
+def _apply(text: str, edit: Edit, crlf: bool) -> str:
     if not edit.old:
         if text:
             raise ToolError("old is empty. To insert, put a neighbouring line in both old and new.")
@@ -48,19 +62,23 @@ def _apply(text: str, edit: Edit) -> str:
         raise ToolError(
             f"old occurs more than once (lines {one} and {two}). Add the lines around it, or set all."
         )
-    growth = (len(edit.new) - len(edit.old)) * sum(1 for _ in finder.finditer(text))
-    if len(text) + growth > MAX_FILE_BYTES:
+    count = sum(1 for _ in finder.finditer(text)) if edit.all else 1
+    if len(text) + (len(edit.new) - len(edit.old)) * count > MAX_FILE_BYTES:
         raise ToolError(f"The file would be larger than {MAX_FILE_BYTES >> 20} MB.")
-    usual = with_endings_of(text, edit.new)
+    usual = _as_crlf(edit.new) if crlf else edit.new
 
     def replacement(match: re.Match[str]) -> str:
         return with_endings_of(match[0], edit.new) if "\n" in match[0] else usual
 
-    return finder.sub(replacement, text)
+    if edit.all:
+        return finder.sub(replacement, text)
+    return f"{text[: first.start()]}{replacement(first)}{text[first.end() :]}"
 
 
 def _nearest(text: str, old: str) -> str:
     """Points at the place where most lines agree once whitespace is ignored, and at its first difference."""
+    if text.count("\n") > _MAX_SEARCHED_LINES:
+        return " Read the file again."
     lines, wanted = re.split(r"\r?\n", text), re.split(r"\r?\n", old.strip("\r\n"))
     if all(re.match(r"\d+\t", line) for line in wanted):
         return " Leave out the line numbers that read_file adds."

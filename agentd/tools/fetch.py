@@ -103,9 +103,14 @@ class _Page(HTMLParser):
         self._link = ""
 
     def text(self) -> str:
-        self.close()
+        # `close` would take quadratic time over unclosed tags, which a browser does not show either.
+        self.feed("<br>")
         lines = "\n".join(line.rstrip() for line in "".join(self._pieces).split("\n"))
         return re.sub(r"\n{3,}", "\n\n", lines).strip()
+
+    def parse_marked_section(self, start: int, report: bool = True) -> int:
+        """As in a browser. The inherited one raises AssertionError on a `<![` that it does not know."""
+        return self.parse_bogus_comment(start)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._unseen = self._unseen or (tag if tag in _UNSEEN else None)

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from agentd.action import ToolError
-from agentd.errors import UserError
+from agentd.errors import UserError, suggestion
 from agentd.sandbox.sandbox import Sandbox
+from agentd.session.session import Session
 from agentd.tools import disk
 from agentd.tools.masks import Masks
 
@@ -26,26 +28,33 @@ class Editor(Protocol):
         """False leaves it to the disk."""
 
 
-class Notes(Protocol):
-    """The session, which keeps what the model has seen: files change most between one run and the next."""
-
-    def note(self, topic: str, data: Any) -> None: ...
-
-    def placed_notes(self, topic: str, shape: type[dict[str, str]]) -> list[tuple[Any, dict[str, str]]]: ...
-
-
 class Files:
-    def __init__(self, sandbox: Sandbox, masks: Masks, notes: Notes | None) -> None:
+    """What the model has seen is noted in the session, since files change most between runs."""
+
+    def __init__(
+        self, sandbox: Sandbox, masks: Masks, may_read: Callable[[Path], bool], session: Session
+    ) -> None:
         self.project = sandbox.project
         self.masks = masks
         self.sandbox = sandbox
+        self.may_read = may_read
+        self.mask = sandbox.events.secrets.mask
         self.editor: Editor | None = None
-        self.follow(notes)
+        self.follow(session)
 
-    def follow(self, notes: Notes | None) -> None:
-        self._notes = notes
-        noted = notes.placed_notes(_TOPIC, dict[str, str]) if notes else []
+    @property
+    def output_cap(self) -> int:
+        return self.sandbox.settings.tools.output_cap
+
+    def follow(self, session: Session) -> None:
+        self._session = session
+        noted = session.placed_notes(_TOPIC, dict[str, str])
         self._seen = {path: digest for _, note in noted for path, digest in note.items()}
+
+    def missing(self, path: Path) -> ToolError:
+        visible = self.sandbox.access.reading(path.parent) == "allowed" and os.access(path.parent, os.R_OK)
+        hint = suggestion(path.name, os.listdir(path.parent)) if visible and path.parent.is_dir() else ""
+        return ToolError(f"{self.project.show(path)} does not exist.{hint}")
 
     def locate(self, text: str, *, writing: bool = False) -> Path:
         """In a scratch task a relative path is the workspace's, but reading falls back to the project."""
@@ -92,10 +101,10 @@ class Files:
 
     def note_seen(self, path: Path, data: bytes) -> None:
         digest = hashlib.sha256(data).hexdigest()
-        if self._notes and self._seen.get(str(path)) != digest:
+        if self._seen.get(str(path)) != digest:
             # Saving the call's result reports a full disk.
             with suppress(UserError):
-                self._notes.note(_TOPIC, {str(path): digest})
+                self._session.note(_TOPIC, {str(path): digest})
         self._seen[str(path)] = digest
 
     def changed_since_seen(self, path: Path, data: bytes) -> bool:

@@ -5,14 +5,12 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TextIO
 
 from anyio import to_thread
 
 from agent_protocol.client_lines import Image
 from agentd.action import Action, Output, Reads, Running, ToolError
-from agentd.errors import suggestion
 from agentd.markup import counted
 from agentd.tools import disk
 from agentd.tools.files import MAX_FILE_BYTES, Files
@@ -31,14 +29,13 @@ _IMAGES = {
 }
 
 
-def prepare_read(files: Files, name: str, offset: int, limit: int, cap: int) -> Action:
+def prepare_read(files: Files, name: str, offset: int, limit: int) -> Action:
     path = files.locate(name)
-    mask = files.sandbox.events.secrets.mask
 
     def page(text: TextIO) -> Output:
         with text:
             count = min(limit, MAX_LINES) if limit > 0 else MAX_LINES
-            return _page(_lines(text, mask), max(offset, 1), count, cap * _PAGE_IN_CAPS)
+            return _page(_lines(text, files.mask), max(offset, 1), count, files.output_cap * _PAGE_IN_CAPS)
 
     async def run(running: Running) -> Output:
         if os.path.isdir(path):
@@ -47,7 +44,7 @@ def prepare_read(files: Files, name: str, offset: int, limit: int, cap: int) -> 
             stream = io.TextIOWrapper(disk.open_file(path), "utf-8-sig", "replace", newline="\n")
             return await to_thread.run_sync(page, stream, abandon_on_cancel=True)
         if (data := await files.load(path)) is None:
-            raise missing(files, path)
+            raise files.missing(path)
         if image := image_of(data):
             return Output(f"An image ({image.media_type}, {len(data):,} bytes).", images=(image,))
         text = io.StringIO(disk.decode(data).text, newline="\n")
@@ -56,12 +53,6 @@ def prepare_read(files: Files, name: str, offset: int, limit: int, cap: int) -> 
         return output
 
     return Action((Reads(path),), files.project.show(path), run)
-
-
-def missing(files: Files, path: Path) -> ToolError:
-    visible = files.sandbox.access.reading(path.parent) == "allowed" and os.access(path.parent, os.R_OK)
-    hint = suggestion(path.name, os.listdir(path.parent)) if visible and path.parent.is_dir() else ""
-    return ToolError(f"{files.project.show(path)} does not exist.{hint}")
 
 
 def image_of(data: bytes) -> Image | None:

@@ -9,14 +9,13 @@ from contextlib import aclosing, suppress
 from pathlib import Path
 
 import anyio
-from msgspec import Struct
+import anyio.to_thread
 
 from agentd.action import Action, Output, Reads, Running, ToolError
 from agentd.markup import counted
 from agentd.processes import Reader, find_program, spawn
 from agentd.tools import disk
 from agentd.tools.files import Files
-from agentd.tools.reading import missing
 
 SEARCH_SECONDS = 60
 MAX_MATCH_CHARACTERS = 300
@@ -27,24 +26,18 @@ _RIPGREP = (
 )
 
 
-class Query(Struct, frozen=True):
-    pattern: str
-    glob: str
-    may_read: Callable[[Path], bool]
-    cap: int
-
-
-def prepare_list(files: Files, name: str, cap: int) -> Action:
+def prepare_list(files: Files, name: str) -> Action:
     path = files.locate(name)
 
     async def run(running: Running) -> Output:
         from agentd.tools.walking import Ignores
 
         if not os.path.isdir(path):
-            raise ToolError(f"{name} is a file. Use read_file.") if path.exists() else missing(files, path)
-        kept, ignored = Ignores.above(path).entries(str(path))[1:]
+            raise ToolError(f"{name} is a file. Use read_file.") if path.exists() else files.missing(path)
+        entries = Ignores.above(path).entries
+        _, kept, ignored = await anyio.to_thread.run_sync(entries, str(path), abandon_on_cancel=True)
         rows: list[str] = []
-        room = cap
+        room = files.output_cap
         for entry in kept:
             row = entry.name + ("/" if os.path.isdir(entry) else "")
             if (room := room - len(row) - 1) < 0:
@@ -57,56 +50,56 @@ def prepare_list(files: Files, name: str, cap: int) -> Action:
     return Action((Reads(path),), files.project.show(path), run)
 
 
-def prepare_search(files: Files, name: str, query: Query) -> Action:
+def prepare_search(files: Files, name: str, pattern: str, glob: str) -> Action:
     path = files.locate(name)
 
     async def run(running: Running) -> Output:
         if not (os.path.isdir(path) or os.path.isfile(path)):
-            raise ToolError(f"{name} is not a regular file.") if path.exists() else missing(files, path)
+            raise ToolError(f"{name} is not a regular file.") if path.exists() else files.missing(path)
         found: dict[str, list[str]] = {}
         notes: list[str] = []
         with anyio.move_on_after(SEARCH_SECONDS) as time:
-            await _collect(files, path, query, found, notes)
+            await _collect(files, path, pattern, glob, found, notes)
         if time.cancelled_caught:
             notes.append(f"[Stopped after {SEARCH_SECONDS} s. Narrow the path or simplify the pattern.]")
         rows = [row for file in sorted(found) for row in found[file]]
-        summary = counted(len(rows), "matching line" if query.pattern else "file")
+        summary = counted(len(rows), "matching line" if pattern else "file")
         return Output("\n".join([*(rows or ["No matches."]), *notes]), summary)
 
     where = "" if path == files.project.cwd else f"in {files.project.show(path)}"
-    return Action((Reads(path),), " ".join(filter(None, (query.pattern, query.glob, where))), run)
+    return Action((Reads(path),), " ".join(filter(None, (pattern, glob, where))), run)
 
 
 async def _collect(
-    files: Files, path: Path, query: Query, found: dict[str, list[str]], notes: list[str]
+    files: Files, path: Path, pattern: str, glob: str, found: dict[str, list[str]], notes: list[str]
 ) -> None:
     folder = path if path.is_dir() else path.parent
     if ripgrep := _ripgrep(files.project.root):
-        what = ["--regexp", query.pattern] if query.pattern else ["--files"]
+        what = ["--regexp", pattern] if pattern else ["--files"]
         # Outside a repository, a .gitignore further up belongs to something else.
         what += [] if files.project.git_dir else ["--no-require-git", "--no-ignore-parent"]
         argv = [ripgrep, *_RIPGREP.split(), "--glob=!.git", *what, "--", str(path)]
     else:
-        argv = [sys.executable, "-P", "-E", "-m", "agentd.tools.walking", query.pattern, str(path)]
-    wanted = _glob_matcher(query.glob, folder, files.project.cwd)
-    mask, room = files.sandbox.events.secrets.mask, query.cap
+        argv = [sys.executable, "-P", "-E", "-m", "agentd.tools.walking", pattern, str(path)]
+    wanted = _glob_matcher(glob, folder, files.project.cwd)
+    room = files.output_cap
     shown: dict[str, str | None] = {}
     async with (
         spawn(argv, cwd=folder) as child,
-        aclosing(_records(child.stdout, b"\n" if query.pattern else b"\0")) as records,
+        aclosing(_records(child.stdout, b"\n" if pattern else b"\0")) as records,
     ):
         async for record in records:
             raw, separator, line = record.partition(b"\0")
             if (file := os.fsdecode(raw)) not in shown:
                 # The gate judged `path` alone. Even that a secret file matches is not to be told.
-                usable = (separator or not query.pattern) and wanted(file)
-                usable = usable and (file == str(path) or _may_show(files, Path(file), path, query))
+                usable = (separator or not pattern) and wanted(file)
+                usable = usable and (file == str(path) or _may_show(files, Path(file), path))
                 shown[file] = files.project.show(Path(file)) if usable else None
             if not (label := shown[file]):
                 continue
-            text = mask(line.decode(errors="replace")).removesuffix("\r")
+            text = files.mask(line.decode(errors="replace")).removesuffix("\r")
             text = text if len(text) <= MAX_MATCH_CHARACTERS else f"{text[:MAX_MATCH_CHARACTERS]}…"
-            row = f"{label}:{text}" if query.pattern else label
+            row = f"{label}:{text}" if pattern else label
             if (room := room - len(row) - 1) < 0 and found:
                 notes.append("[There is more. Narrow the pattern, path or glob.]")
                 return
@@ -123,10 +116,10 @@ def _ripgrep(root: Path) -> str | None:
     return find_program("rg", root)
 
 
-def _may_show(files: Files, file: Path, searched: Path, query: Query) -> bool:
+def _may_show(files: Files, file: Path, searched: Path) -> bool:
     """Leave to search a folder outside the project covers the ordinary files in it."""
-    return query.may_read(file) or (
-        files.sandbox.access.reading(file) == "outside" and not query.may_read(searched)
+    return files.may_read(file) or (
+        files.sandbox.access.reading(file) == "outside" and not files.may_read(searched)
     )
 
 

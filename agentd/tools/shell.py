@@ -112,9 +112,10 @@ def prepare_shell(sandbox: Sandbox, line: Line, timeout: float) -> Action:
     seconds = min(timeout, max(usual, MAX_SECONDS)) if timeout > 0 else usual
 
     async def run(running: Running) -> Output:
-        execution = Execution(sandbox, line)
+        execution, live = Execution(sandbox, line), _Live(running)
         with anyio.move_on_after(seconds) as time_limit:
-            await execution.run(_Live(running).show)
+            await execution.run(live.show)
+        await live.glimpse()
         late = f"timed out after {seconds:g} s and was stopped"
         return execution.report(late if time_limit.cancelled_caught else "")
 
@@ -126,16 +127,21 @@ class _Live:
         self._running = running
         self._room = MAX_LIVE_CHARACTERS
         self._next = 0.0
+        self._unsent = ""
 
     async def show(self, text: str) -> None:
         self._room -= len(text)
         if self._room < 0:
-            if time.monotonic() < self._next:
-                return
-            self._next = time.monotonic() + _GLIMPSE_SECONDS
-            text = f"\n[…]\n{text[-_GLIMPSE_CHARACTERS:]}"
-        if text:
+            self._unsent = (self._unsent + text)[-_GLIMPSE_CHARACTERS:]
+            if time.monotonic() >= self._next:
+                await self.glimpse()
+        elif text:
             await self._running.output(text)
+
+    async def glimpse(self) -> None:
+        text, self._unsent, self._next = self._unsent, "", time.monotonic() + _GLIMPSE_SECONDS
+        if text:
+            await self._running.output(f"\n[…]\n{text}")
 
 
 def _ending(status: int | None) -> str:

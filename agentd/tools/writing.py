@@ -1,8 +1,11 @@
 """`write_file` and `edit_file`. What is written is exactly the diff that the gate and the person saw."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
+
+from anyio import to_thread
 
 from agentd.action import Action, Effect, Output, Reads, Running, ToolError, Writes
 from agentd.tools import disk
@@ -10,33 +13,34 @@ from agentd.tools.builtin import Edit
 from agentd.tools.diffs import unified_diff
 from agentd.tools.edits import apply_edits, with_endings_of
 from agentd.tools.files import Files
-from agentd.tools.reading import missing
+
+# Past this size, a diff takes long enough to hold up an interrupt.
+_SMALL_BYTES = 256 * 1024
 
 
-async def prepare_write(files: Files, name: str, content: str, may_read: Callable[[Path], bool]) -> Action:
-    def change(path: Path, data: bytes | None, text: str) -> str:
+async def prepare_write(files: Files, name: str, content: str) -> Action:
+    async def change(path: Path, data: bytes | None, old: disk.Decoded) -> str:
         if data is not None and files.changed_since_seen(path, data):
             raise ToolError(f"{name} changed since you last saw it. Read it again, or use edit_file.")
-        return with_endings_of(text, content)
+        # A model that saw the file through a command may repeat its BOM, which is kept anyway.
+        return with_endings_of(old.text, content.removeprefix("\ufeff") if old.mark else content)
 
-    return await _prepare(files, name, change, may_read, whole=True)
+    return await _prepare(files, name, change, whole=True)
 
 
-async def prepare_edit(
-    files: Files, name: str, edits: Sequence[Edit], may_read: Callable[[Path], bool]
-) -> Action:
-    def change(path: Path, data: bytes | None, text: str) -> str:
+async def prepare_edit(files: Files, name: str, edits: Sequence[Edit]) -> Action:
+    async def change(path: Path, data: bytes | None, old: disk.Decoded) -> str:
         if data is None and edits[0].old:
-            raise missing(files, path)
-        edited = apply_edits(text, edits)
-        if disk.has_raw_bytes(edited) and _has_utf8(edited) and not _has_utf8(text):
+            raise files.missing(path)
+        edited = await apply_edits(old.text, edits)
+        if disk.has_raw_bytes(edited) and _has_utf8(edited) and not _has_utf8(old.text):
             raise ToolError(
                 f"{name} is not UTF-8, so non-ASCII text would give it a second encoding. "
                 "Keep new to ASCII, or use a command such as iconv."
             )
         return edited
 
-    return await _prepare(files, name, change, may_read, whole=False)
+    return await _prepare(files, name, change, whole=False)
 
 
 def _has_utf8(text: str) -> bool:
@@ -46,24 +50,25 @@ def _has_utf8(text: str) -> bool:
 async def _prepare(
     files: Files,
     name: str,
-    change: Callable[[Path, bytes | None, str], str],
-    may_read: Callable[[Path], bool],
+    change: Callable[[Path, bytes | None, disk.Decoded], Awaitable[str]],
     *,
     whole: bool,
 ) -> Action:
     if not name.strip() or name.endswith("/"):
         raise ToolError("The path must name a file.")
     path = files.locate(name, writing=True)
-    shown, mask = files.project.show(path), files.sandbox.events.secrets.mask
+    shown = files.project.show(path)
     try:
         before = await files.load(path)
         old = disk.decode(before or b"")
-        text = change(path, before, old.text)
+        text = await change(path, before, old)
         files.masks.check(old.text, text)
     except (ToolError, OSError) as error:
         raise ToolError(str(error), (Reads(path),)) from None
     after = old.encode(text)
-    diff, added, removed = unified_diff(shown, None if before is None else mask(old.text), mask(text))
+    compare = partial(unified_diff, shown, None if before is None else files.mask(old.text), files.mask(text))
+    small = len(old.text) + len(text) < _SMALL_BYTES
+    diff, added, removed = compare() if small else await to_thread.run_sync(compare, abandon_on_cancel=True)
 
     async def run(running: Running) -> Output:
         if await files.load(path) != before:
@@ -82,6 +87,6 @@ async def _prepare(
         return Output(f"{verb} {shown} ({counts} lines).", f"{verb.lower()}, {counts}", diff=diff, data=data)
 
     # A diff shows what the file held, and whether an edit matches tells it too.
-    reveals = before is not None and not may_read(path)
+    reveals = before is not None and not files.may_read(path)
     effects: tuple[Effect, ...] = (Writes(path), Reads(path)) if reveals else (Writes(path),)
     return Action(effects, shown, run, diff)

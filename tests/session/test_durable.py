@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import resource
 import sys
@@ -10,8 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentd.conversation import Reply, ToolResult
+from agentd.conversation import Reply, ToolResult, UserMessage
 from agentd.session.entries import read_contents
+from agentd.session.log import Log
 from agentd.session.session import Session
 from agentd.session.timeline import Timeline
 from agentd.session.tree import rows
@@ -176,3 +178,11 @@ def test_version_1_still_loads(agent, mock, project, saved):
     assert "Now in German" not in sent(mock)
     assert [row["label"] for row in data(daemon, "/tree")["rows"] if row["label"]] == ["german"]
     assert (project / "old.jsonl").read_bytes() == original
+
+
+def test_what_is_written_outside_a_turn_is_flushed_on_closing(tmp_path, monkeypatch):
+    flushed, session = [], Session(log=Log(tmp_path / "s.jsonl"))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.append(os.fstat(descriptor).st_size))
+    session.append(UserMessage("hi"))
+    session.close()
+    assert flushed == [(tmp_path / "s.jsonl").stat().st_size]

@@ -42,9 +42,12 @@ def gits(monkeypatch):
 async def settle(taker, gits):
     """Takes snapshots until the files are old enough for one to need no git."""
     deadline = time.monotonic() + 10
-    while gits.clear() or await taker.take() and gits:
+    while True:
+        gits.clear()
+        snapshot = await taker.take()
+        if not gits:
+            return snapshot
         assert time.monotonic() < deadline, "Every snapshot of an untouched project ran git."
-    return await taker.take()
 
 
 async def test_git_is_spared_only_while_nothing_is_touched(taker, gits, project):

@@ -49,6 +49,10 @@ def test_a_session_that_starts_with_a_queued_message_has_its_title(agent, mock):
 
 def test_save_is_a_copy_of_that_moment(agent, mock, project):
     daemon = agent.chat()
+    # A first message of only an image leaves the session without a title.
+    mock.script(say("A picture."))
+    daemon.send("message", text="", images=[{"mediaType": "image/png", "data": "AAAA"}])
+    daemon.until("turn", phase="end")
     talk(daemon, mock, "early")
     data(daemon, "/save point")
     assert listed(daemon)[1][1] == "point"

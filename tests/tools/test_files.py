@@ -50,6 +50,9 @@ async def test_replacing_all_and_overwriting_keep_crlf(direct, project):
     assert (project / "f").read_bytes() == b"x\r\ny\r\nx\r\ny\r\n"
     await direct("write_file", path="f", content="z\n")
     assert (project / "f").read_bytes() == b"z\r\n"
+    (project / "marked").write_bytes(codecs.BOM_UTF8 + b"a")
+    await direct("write_file", path="marked", content="\ufeffb")
+    assert (project / "marked").read_bytes() == codecs.BOM_UTF8 + b"b"
 
 
 async def test_an_edit_keeps_mode_attributes_and_links(direct, project):
@@ -168,6 +171,7 @@ async def test_what_changes_while_a_call_waits_is_not_written_over_or_followed(d
         {"old_string": "a", "new_string": "b", "replace_all": None},
         {"edits": {"oldText": "a", "newText": "b"}},
         {"edits": '[{"old": "a", "new": "b"}]'},
+        {"edits": [{"old": "a", "new": "b", "new_path": "g"}]},
     ],
 )
 async def test_harmless_slips_work(direct, project, slip):

@@ -92,8 +92,10 @@ def test_a_flood_costs_bounded_memory_disk_and_events(agent, mock):
     assert Path(re.search(r"bytes are in (\S+)", output)[1]).stat().st_size == MAX_SPILL_BYTES
     assert "Timed out" in tools.shell("yes", timeout=0.3)["output"]
     status = Path(f"/proc/{tools.daemon.process.pid}/status").read_text()
+    tools.out("seq 100000; echo the end")
+    assert [d["text"] for d in tools.daemon.of("delta") if d["channel"] == "output"][-1].endswith("the end\n")
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 100_000
-    assert sum(len(delta["text"]) for delta in tools.daemon.of("delta")) < 700_000
+    assert sum(len(delta["text"]) for delta in tools.daemon.of("delta")) < 900_000
 
 
 def test_a_secret_is_masked_across_pieces_and_cuts(agent, mock, project):

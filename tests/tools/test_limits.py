@@ -1,0 +1,91 @@
+"""Each stated limit, just under it and past it, in a daemon with capped memory and CPU time."""
+
+import resource
+
+import pytest
+
+from tests.support.sessions import data, notices, refusal, talk
+from tests.support.tool_use import Tools
+
+pytestmark = pytest.mark.optin
+MB = 2**20
+
+
+@pytest.fixture
+def tools(agent, mock):
+    tools = Tools(agent, mock)
+    resource.prlimit(tools.daemon.process.pid, resource.RLIMIT_DATA, (1024 * MB, 1024 * MB))
+    resource.prlimit(tools.daemon.process.pid, resource.RLIMIT_CPU, (120, 120))
+    return tools
+
+
+def numbered(size, ending=b"\n"):
+    return b"".join(b"<%029d>" % number + ending for number in range(size // (31 + len(ending))))
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_the_most_edits_in_the_largest_file(tools, project, ending):
+    (project / "f").write_bytes(numbered(32 * MB, ending))
+    edits = [{"old": f"<{number * 900:029}>\n", "new": "x\n"} for number in range(1001)]
+    assert "<= 1000" in tools("edit_file", path="f", edits=edits)["output"]
+    assert "+1000 -1000" in tools("edit_file", path="f", edits=edits[:1000])["summary"]
+
+
+def test_a_miss_in_the_largest_file(tools, project):
+    (project / "f").write_bytes(numbered(32 * MB))
+    assert "not in the file" in tools("edit_file", path="f", edits=[{"old": "<1>\n<2>", "new": ""}])["output"]
+
+
+def test_the_shortest_lines_in_the_largest_file(tools, project):
+    (project / "f").write_bytes(b"a\n" * 16 * MB)
+    assert "not in the file" in tools("edit_file", path="f", edits=[{"old": "b", "new": ""}])["output"]
+    result = tools("write_file", path="f", content="b\n")
+    assert not result["failed"] and len(result["diff"]) < 200_100
+
+
+def test_reading_past_the_limit_for_edits(tools, project):
+    (project / "f").write_bytes(numbered(32 * MB + 32))
+    assert "larger than 32 MB" in tools("edit_file", path="f", edits=[{"old": "a", "new": ""}])["output"]
+    assert tools("read_file", path="f", offset=MB + 1)["output"] == f"{MB + 1}\t<{MB:029}>"
+    (project / "f").write_bytes(b"x" * 200 * MB)
+    assert "209,715,200 characters" in tools("read_file", path="f")["output"]
+
+
+def test_images_commands_and_jobs(tools, project):
+    for size, failed in ((3_750_000, False), (3_750_001, True)):
+        (project / "i").write_bytes(b"GIF89a".ljust(size))
+        assert tools("read_file", path="i")["failed"] is failed
+    assert "at most 1,000,000" in tools.shell("#".ljust(1_000_001))["output"]
+    assert tools.out("echo ok #".ljust(1_000_000, "x")) == "ok\n"
+    assert [tools.shell("sleep 60", background=True)["failed"] for _ in range(17)] == [False] * 16 + [True]
+
+
+def test_a_folder_of_100_000_files(tools, project):
+    (project / ".gitignore").write_text("".join(f"*.kind{number}\n" for number in range(20)))
+    for number in range(100_000):
+        (project / str(number)).touch()
+    assert tools("list_dir")["summary"] == "100,001 items"
+    assert "There is more" in tools("search", pattern="")["output"]
+
+
+def test_snapshots(tools, project):
+    for name, size in (("fits", 10 * MB), ("over", 10 * MB + 1)):
+        (project / name).write_bytes(bytes(size))
+    tools.out("rm fits over")
+    outcome = data(tools.daemon, "/undo")
+    assert (outcome["restored"], outcome["uncovered"]) == (["fits"], ["over"])
+    for number in range(205):
+        with open(project / str(number), "wb") as sparse:
+            sparse.truncate(10 * MB)
+    assert tools.out("echo ran") == "ran\n" and "2 GiB to store" in notices(tools.daemon)
+
+
+def test_sessions_and_memory(tools, mock, project):
+    daemon = tools.daemon
+    talk(daemon, mock, "hi")
+    assert data(daemon, f"/name {'n' * 160}") and "160 bytes" in refusal(daemon, f"/name {'n' * 161}")
+    with open(project / "huge.jsonl", "wb") as sparse:
+        sparse.truncate(2048 * MB + 1)
+    assert "larger than 2 GiB" in refusal(daemon, "/load huge.jsonl")
+    data(daemon, f"/remember {'x' * (65_536 - 3)}")
+    assert "at most 64 KiB" in refusal(daemon, "/remember y")
