@@ -20,7 +20,8 @@ _CODE_LIKE = re.compile(r"__[a-z][a-z_]{0,40}__|(?<=\w)\*+(?=\w)|(?<=/)\*+(?=/|\
 _SIMPLE = re.compile(
     r"(?<![^ (])(?:`(?P<code>[^` ](?:[^`]*[^` ])?)`"
     r"|(?P<mark>\*\*?|~~)(?P<marked>[^\W_][^*_~`\\[\]<&]*)(?<![ /])(?P=mark)"
-    r"|\[(?P<label>[a-zA-Z\d .-]+)\]\((?P<address>https?://[a-z\d]+(?:[/.#?=_-][a-zA-Z\d]+)*)\))(?![^ .,:;)])",
+    r"|\[(?P<label>[a-zA-Z\d .-]+)\]"
+    r"\((?P<address>https?://[a-z\d]+(?:[/.#?=_-][a-zA-Z\d]+)*)\))(?![^ .,:;)])",
     re.ASCII,
 )
 _ANY_MARK = re.compile(rf"{_MARKUP.pattern}|_\b|[\[~<]")

@@ -19,11 +19,15 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _UNFINISHED = re.compile(r"\x1b(?:(?:\]\d|P>\|)[^\x07\x1b]{0,80}\x1b?|\[[0-?]{0,80}|[]O]|P>?)?\Z")
-# The kitty keyboard protocol, and xterm's modifyOtherKeys.
-_EXTENDED = re.compile(r"\x1b\[(\d{1,6})(?:;(\d{1,3}))?u|\x1b\[27;(\d{1,3});(\d{1,6})~")
-_KEYPAD = {57414: ENTER, 57417: "left", 57418: "right", 57419: "up", 57420: "down"}
+# The kitty keyboard protocol (key, shifted key, key on a US layout, modifiers), and xterm's modifyOtherKeys.
+_KITTY = re.compile(r"\x1b\[(\d{1,6})(?::(\d{0,6})(?::(\d{1,6}))?)?(?:;(\d{1,3}))?u")
+_XTERM = re.compile(r"\x1b\[27;(\d{1,3});(\d{1,6})~")
+# An arrow or the like. Under the kitty protocol its modifiers include Caps Lock and Num Lock.
+_MODIFIED = re.compile(r"\x1b\[(\d{1,2});(\d{2,3})([A-Z~])")
+_SHIFT, _ALT, _CONTROL, _LOCKS = 1, 2, 4, 64 | 128
+_KEYPAD = {57417: "left", 57418: "right", 57419: "up", 57420: "down"}
 _KEYPAD |= {57421: "pageup", 57422: "pagedown", 57423: "home", 57424: "end", 57426: "delete"}
-_KEYPAD |= dict(enumerate("0123456789./*-+", 57399))
+_KEYPAD |= dict(enumerate("0123456789./*-+\r=", 57399))
 
 
 class Key(NamedTuple):
@@ -85,8 +89,16 @@ def _key(token: str) -> Key | None:
 
     if len(token) > 3 and token.startswith(("\x1b]", "\x1bP", "\x1b[?")):
         return Key(REPORT, token)
-    if match := _EXTENDED.fullmatch(token):
-        return _extended(int(match[1] or match[4]), int(match[2] or match[3] or 1) - 1)
+    if match := _KITTY.fullmatch(token):
+        key_code, shifted, latin, modifiers = (int(part or 0) for part in match.groups())
+        code = latin if latin and key_code > 0x7F else shifted or key_code
+        return _extended(code, max(0, modifiers - 1))
+    if match := _XTERM.fullmatch(token):
+        return _extended(int(match[2]), int(match[1]) - 1)
+    if match := _MODIFIED.fullmatch(token):
+        held = (int(match[2]) - 1) & ~_LOCKS
+        number = f"{match[1]};{held + 1}" if held else match[1] if match[3] == "~" else ""
+        token = f"\x1b[{number}{match[3]}"
     if known := ANSI_SEQUENCES.get(token):
         names = [part.value for part in (known if isinstance(known, tuple) else (known,))]
         return Key(f"alt-{names[-1]}" if len(names) > 1 else names[0], token)
@@ -98,16 +110,19 @@ def _key(token: str) -> Key | None:
 
 
 def _extended(code: int, modifiers: int) -> Key | None:
-    shift, alt, control = modifiers & 1, modifiers & 2, modifiers & 4
-    if code >= 0xD800:
-        return Key(_KEYPAD[code]) if code in _KEYPAD else None
-    character = chr(code)
+    shift, alt, control = modifiers & _SHIFT, modifiers & _ALT, modifiers & _CONTROL
+    character = chr(code) if code < 0xD800 else _KEYPAD.get(code)
+    # With Super or the like, a key is some other program's shortcut.
+    if not character or modifiers & ~(_SHIFT | _ALT | _CONTROL | _LOCKS):
+        return None
+    if len(character) > 1:
+        return Key(character)
     if character == "\r" and (shift or control):
         return Key(NEW_LINE)
     if character == "\t" and shift:
         return Key("s-tab")
     if control and ("@" <= character <= "z" or character == " "):
-        character = chr(code & 0x1F)
+        character = chr(ord(character) & 0x1F)
     elif control and character in "/-":
         character = "\x1f"
     elif shift:

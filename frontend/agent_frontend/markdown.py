@@ -12,6 +12,8 @@ from agent_frontend.text import INSET, Line, Span, cells, folded, wrap
 
 # A longer table goes out in parts, each under the header.
 MAX_TABLE_ROWS = 200
+# A table too wide for the window repeats its headings in every row.
+MAX_HEADER_CHARACTERS = 2000
 _LIVE_CHARACTERS = 3000
 _LIVE_TABLE_ROWS = 20
 _FENCE = re.compile(r"( *)((?:[-*+]|\d{1,9}[.)]) +)?(`{3,}(?=[^`]*$)|~{3,}) *([\w+#.-]*)")
@@ -79,8 +81,7 @@ class Markdown:
                 self._fence, self._gap = "", self._began
                 return []
             return self._spaced([self._code.line(self._dedent(text))])
-        may_be_row = "|" in text and len(text) <= MAX_MARKED_CHARACTERS
-        if self._table and may_be_row:
+        if self._table and "|" in text and len(text) <= MAX_MARKED_CHARACTERS:
             lines = []
             if len(self._table.rows) > MAX_TABLE_ROWS:
                 lines = self._spaced(self._table.lines(width))
@@ -106,7 +107,7 @@ class Markdown:
             self._gap = self._began
         elif self._indented:
             lines += self._spaced([[("", text[4:])]])
-        elif may_be_row and (text.lstrip().startswith("|") or " | " in text):
+        elif len(text) <= MAX_HEADER_CHARACTERS and (text.lstrip().startswith("|") or " | " in text):
             self._header = text
         else:
             lines += self._spaced(self._prose(text, width))

@@ -17,7 +17,8 @@ from agent_frontend.traits import Traits
 
 # Bracketed paste, and xterm's way to tell Shift-Enter from Enter, which some terminals take for a style.
 _MODES_ON = "\x1b[?2004h\x1b[>4;1m\x1b[m"
-_KITTY_ON, _KITTY_OFF = "\x1b[>1u", "\x1b[<u"
+# Unambiguous keys, each with its place on a US layout, so that Ctrl-C works in any alphabet.
+_KITTY_ON, _KITTY_OFF = "\x1b[>5u", "\x1b[<u"
 _MODES_OFF = "\x1b[>4m\x1b[?2004l\x1b[?7h\x1b[m\x1b[?25h\x1b[?2026l"
 _PROGRESS = "\x1b]9;4;{};{}\x1b\\"
 # Ghostty takes the indicator down after 15 s without news.

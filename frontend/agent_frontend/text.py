@@ -102,6 +102,11 @@ def wrap(
     if used + width_of(spans) <= width:
         return [[*first, *spans]]
     hang = [("", " " * used)] if hang is None else hang
+    style, text = spans[0] if len(spans) == 1 else ("", "")
+    if text.strip() and text.isascii() and "code" not in style and width_of(hang) == used < width:
+        # The common case, a row at a time and not a word at a time.
+        parts = re.findall(rf"(.{{0,{width - used - 1}}}\S| *\S+)(?: +|$)", text)
+        return [[*(hang if index else first), (style, part)] for index, part in enumerate(parts)]
     rows: list[Line] = [[*first]]
     empty = True
     for gap, word in _words(spans):

@@ -52,6 +52,26 @@ def test_input_is_read_alike_however_it_is_cut():
         assert keys[4].text == "a\nb"
 
 
+@pytest.mark.parametrize(
+    ("sequence", "names"),
+    [
+        ("1;129A", ["up"]),  # Num Lock is on.
+        ("1;133D", ["c-left"]),
+        ("3;65~", ["delete"]),  # Caps Lock is on.
+        ("27;129u", ["escape"]),
+        ("1089::99;5u", ["c-c"]),  # On a Russian layout.
+        ("106::99;5u", ["c-j"]),  # On Dvorak.
+        ("44:60;4u", ["alt-<"]),
+        ("45:95;6u", ["c-_"]),
+        ("107;9u", []),  # Super-K.
+        ("57414;2u", ["c-j"]),  # The keypad's Enter, with Shift.
+        ("57417u", ["left"]),
+    ],
+)
+def test_keys_as_kitty_sends_them(sequence, names):
+    assert [key.name for key in KeyReader().feed(f"\x1b[{sequence}".encode())] == names
+
+
 @pytest.mark.parametrize("keys", ["\x1b[13;2u", "\x1b[27;2;13~", "\n", paste("\r"), paste("\r\n")])
 def test_a_new_line_never_sends(ui, keys):
     ui.type("a", keys, "b")

@@ -11,7 +11,7 @@ from agent_frontend.diffs import diff_rows
 from agent_frontend.keys import REPORT, KeyReader
 from agent_frontend.markdown import Markdown, render
 from agent_frontend.screen import Screen
-from agent_frontend.text import plain, width_of
+from agent_frontend.text import plain, width_of, wrap
 from agent_frontend.theme import Theme
 from agent_frontend.traits import Traits
 from agent_protocol.daemon_lines import Delta, Preferences, Turn
@@ -334,6 +334,16 @@ def test_common_markup_needs_no_parser(monkeypatch):
 def test_a_table_grows_no_faster_than_its_text():
     lines = render("|" + "a|" * 500 + "\n|-|\n" + "|x|\n" * 100, 80)
     assert texts(lines)[:3] == [" a: x", "", " a: x"] and len(lines) == 199
+
+
+def test_a_long_line_is_not_a_header_to_repeat_in_every_row():
+    lines = render("|" + "a " * 1000 + "|b" * 30 + "|\n|-|\n" + "|x|\n" * 100, 80)
+    assert len(lines) < 200
+
+
+@given(st.text("ab  ", max_size=40), st.integers(0, 12))
+def test_plain_text_wraps_as_styled_text_does(text, width):
+    assert texts(wrap([("", text)], width)) == texts(wrap([("", text), ("bold", "")], width))
 
 
 @pytest.mark.parametrize("opening", ["", "a | b\n-|-\n"])

@@ -51,7 +51,31 @@ def numbers(pane, word):
     return [int(number) for number in re.findall(rf"{word} (\d+)\b", pane.everything())]
 
 
+def resize(pane, width, height):
+    """Returns once the band has been drawn at that size."""
+    before = len(pane.written())
+    pane.resize(width, height)
+    pane.until(lambda: re.search(f"[^▀]▀{{{width}}}\x1b", pane.written()[before:].decode(errors="replace")))
+
+
+def drag(pane, done):
+    """tmux reports the first size at once and the others late. None is repeated, or it would seem a rest."""
+    resize(pane, 75, 24)
+    sizes = itertools.cycle([(56, 24), (120, 30), (100, 15), (70, 30), (40, 12)])
+    steps = itertools.count()
+
+    def step():
+        width, height = next(sizes)
+        pane.resize(width + next(steps) // 5 % 14, height)
+        return done()
+
+    pane.until(step)
+    resize(pane, 90, 24)
+
+
 def quit(pane, status=0):
+    # Any sooner, and the key would edit the draft or stop the turn.
+    pane.until(lambda: IDLE in (shown := pane.screen()) and "Esc stops" not in shown)
     pane.press("C-d")
     pane.wait_for(f"status={status}")
 
@@ -80,9 +104,7 @@ def test_resizes_lose_nothing_and_leave_no_ghost(pane, start, mock):
         pane.type("a draft that is wider than the narrow pane will be, by some way")
         pane.wait_for("some way")
         for width, height in ((56, 24), (120, 24), (120, 12), (120, 24)):
-            before = len(pane.written())
-            pane.resize(width, height)
-            pane.until(lambda w=width, at=before: "▀".encode() * w + b"\x1b" in pane.written()[at:])
+            resize(pane, width, height)
         held.release()
         pane.until(lambda: "writing" not in pane.screen())
         pane.press("C-u")
@@ -99,14 +121,12 @@ def test_resizes_in_full_flow_or_in_a_replay_lose_and_repeat_no_line(pane, start
     mock.script(say("".join(f"item {n:04}.\n" for n in range(600)) + "The end.", piece=11, pause=0.005))
     pane.enter("go")
     pane.until(lambda: len(numbers(pane, "item")) > 50)
-    sizes = itertools.cycle([(56, 24), (120, 30), (120, 15), (70, 30), (40, 12)])
-    # As when a window is dragged, tmux then reports each size late.
-    pane.until(lambda: pane.resize(*next(sizes)) or "The end." in pane.everything())
+    drag(pane, lambda: "The end." in pane.everything())
     assert numbers(pane, "item") == list(range(600))
-    pane.wait_for(IDLE)
     quit(pane)
     pane.start(AGENT, *agent.flags)
-    pane.until(lambda: pane.resize(*next(sizes)) or pane.everything().count("The end.") == 2)
+    pane.until(lambda: IDLE in pane.screen().rpartition("status=0")[2])
+    drag(pane, lambda: "The end." in pane.everything().rpartition("status=0")[2])
     assert numbers(pane, "item") == list(range(600)) * 2
 
 
@@ -121,7 +141,7 @@ def test_code_copies_clean(pane, start, mock):
     assert f"\n{command}\n\na:\n  b: 1\n" in pane.everything()
     pane.press("C-y")
     pane.until(lambda: b"\x1b]52;c;" + base64.b64encode(reply.encode()) in pane.written())
-    pane.wait_for("Copied")
+    pane.until(lambda: b"Copied" in pane.written())
     assert pane.run("show-buffer") == reply
 
 
@@ -146,8 +166,7 @@ def test_an_ephemeral_chat_stays_so_after_a_restart(pane, start, mock, home):
     mock.script(say("Answered."))
     start("--ephemeral")
     os.kill(processes(pane)[1], signal.SIGKILL)
-    pane.wait_for("Start afresh")
-    time.sleep(0.6)  # The grace.
+    pane.wait_for("› Start afresh")
     pane.press("Enter")
     pane.wait_for("Started afresh")
     pane.enter("private words")
@@ -189,7 +208,7 @@ def test_an_approval_then_a_stopped_turn(pane, start, mock, project):
     start("--permission", "edit")
     pane.enter("go")
     pane.wait_for("Allow shell?")
-    time.sleep(0.6)  # The grace.
+    pane.until(lambda: b"242;185;80;1my" in pane.written())  # The key `y` lights up.
     assert b"\a" in pane.written() and not (project / "x").exists()
     pane.press("y")
     pane.wait_for("Thinking it over")
@@ -225,8 +244,7 @@ def test_a_dead_daemon_restarts_on_its_session(pane, start, mock):
     pane.type("two")
     pane.wait_for("› two")
     os.kill(processes(pane)[1], signal.SIGKILL)
-    pane.wait_for("Restart on the same session")
-    time.sleep(0.6)  # The grace.
+    pane.wait_for("› Restart on the same session")
     pane.press("Enter")
     pane.wait_for("Restarted")
     pane.press("Enter")
@@ -244,7 +262,7 @@ def test_the_terminal_is_as_it_was_after_a_signal(pane, agent, number):
     pane.wait_for("compat:mock ·")
     (front,) = children(children(pane.ask("pane_pid"))[0])
     os.kill(front, number)
-    pane.wait_for("as it was")
+    pane.until(lambda: b"as it was" in pane.written())
     written = pane.written()
     assert f"ended={128 + number}".encode() in written and pane.ask("cursor_flag") == "1"
     assert written.rfind(b"\x1b[?2004l") > written.rfind(b"\x1b[?2004h")
@@ -254,11 +272,14 @@ def test_it_idles_in_silence_and_suspends(pane, start):
     start()
     pane.type("draft")
     pane.wait_for("› draft")
-    time.sleep(0.3)
     front = processes(pane)[0]
-    before = pane.written(), cpu_seconds(front)
-    time.sleep(0.5)
-    assert (pane.written(), cpu_seconds(front)) == before
+
+    def is_silent():
+        before = pane.written(), cpu_seconds(front)
+        time.sleep(0.5)
+        return (pane.written(), cpu_seconds(front)) == before
+
+    pane.until(is_silent)
     pane.press("C-z")
     pane.wait_for("Stopped")
     assert "▄" not in pane.screen()
@@ -290,8 +311,7 @@ def test_another_protocol_is_named(pane, tmp_path):
 
 def test_a_served_chat_is_rejoined_and_left_running(pane, tmp_path):
     stand_in(pane, tmp_path, '"protocol":1,"capabilities":["detach"]', '[ "$1" ] && cat > sent')
-    pane.wait_for("Reconnect")
-    time.sleep(0.6)  # The grace.
+    pane.wait_for("› Reconnect")
     pane.press("Enter")
     pane.wait_for("Reconnected.")
     quit(pane)
