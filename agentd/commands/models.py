@@ -10,6 +10,7 @@ from agentd.feature import Command, Said
 from agentd.features.model_choice import ModelChoice
 from agentd.markup import code, columns, fenced
 from agentd.providers.presets import checked_address, provider_name, provider_names, turned_off_by
+from agentd.words import split_first
 
 if TYPE_CHECKING:
     from agentd.providers.catalogue.offers import Offer
@@ -99,7 +100,7 @@ def _save(context: Context, name: str, address: str) -> None:
 
 
 async def _models(context: Context, argument: str) -> View | Said:
-    word, pattern = [*argument.split(maxsplit=1), "", ""][:2]
+    word, pattern = split_first(argument)
     if word.lower() not in ("on", "off"):
         provider = provider_name(word.rstrip(":"), context.settings)
         if word and not provider:

@@ -18,7 +18,7 @@ class FirstRun(Feature):
         engines = context.models.others["local"]
         assert isinstance(engines, Engines)
         self.engines = engines
-        engines.onlooker = self
+        engines.doing, engines.agrees = context.doing, self._agrees
         # Cancelled when a model comes from elsewhere while the picker is open.
         self.picking = anyio.CancelScope()
         self._offered = False
@@ -55,14 +55,11 @@ class FirstRun(Feature):
 
             await set_up(self)
 
-    async def agrees(self, question: str) -> bool | None:
+    async def _agrees(self, question: str) -> bool | None:
         if not self.context.questions.can_choose:
             return None
         options = [Option("yes", "Yes, download it"), Option("no", "No")]
         return await self.context.questions.choose("download", question, options) == "yes"
-
-    def doing(self, text: str) -> None:
-        self.context.doing(text)
 
     async def _welcome(self) -> None:
         """A message that came with the hello has started its turn by now, which does all this itself."""

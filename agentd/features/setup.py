@@ -9,10 +9,10 @@ from agentd.features.first_run import FirstRun
 from agentd.features.model_choice import ModelChoice
 from agentd.local.engines import not_installed
 from agentd.local.weights import DEFAULTS, amount, fitting_defaults, memory
-from agentd.providers.catalogue.discovery import DEFAULT_MODELS, served_models
+from agentd.providers.catalogue.discovery import served_models
 from agentd.providers.failures import Failure
 from agentd.providers.keys.login import key_takers, log_in
-from agentd.providers.presets import Provider, checked_address, presets
+from agentd.providers.presets import Provider, checked_address, default_models, presets
 
 # A client that picks the first option of everything would go round for ever.
 _ROUNDS = 10
@@ -55,8 +55,8 @@ async def ask_key(context: Context, provider: Provider) -> bool:
 
 async def ask_model(context: Context, provider: Provider) -> str | None:
     """The provider's default, its only model, or the one that the person picks."""
-    if provider.name in DEFAULT_MODELS:
-        return f"{provider.name}:{DEFAULT_MODELS[provider.name]}"
+    if default := default_models().get(provider.name):
+        return f"{provider.name}:{default}"
     try:
         names, title = await served_models(context.models, provider), "Choose a model"
     except Failure as failure:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ import msgspec
 from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
+from agentd import PYTHON
 from agentd.errors import UsageError, UserError
 from agentd.local.weights import Weights, amount
 from agentd.processes import spawn
@@ -40,8 +40,13 @@ class Failed(Struct, frozen=True, tag=True):
 
 
 async def download(weights: Weights, engines: "Engines") -> Path:
-    command = [sys.executable, "-P", "-E", "-m", "agentd.local.download_child"]
-    command += [str(weights.repository), weights.file, str(weights.path)]
+    command = [
+        *PYTHON,
+        "agentd.local.download_child",
+        str(weights.repository),
+        weights.file,
+        str(weights.path),
+    ]
     engines.doing(f"looking up {weights.file}")
     env = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
     async with spawn(command, cwd="/", env=env, stdin=True) as child:
@@ -78,7 +83,7 @@ async def _get_consent(weights: Weights, plan: Plan, engines: "Engines") -> None
             f"There is no room for {what}: {amount(free)} is free. Make room, or set XDG_CACHE_HOME."
         )
     if not engines.settings.local.download:
-        agreed = await engines.onlooker.agrees(f"Download {what}?") if engines.onlooker else None
+        agreed = await engines.agrees(f"Download {what}?") if engines.agrees else None
         if agreed is None:
             raise UsageError(
                 f"The embedded engine must first download {what}, and nobody is here to ask. Run "

@@ -18,6 +18,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from agentd.errors import UserError
 from agentd.local.download import Done, Failed, Plan
 from agentd.storage import locked
+from agentd.words import one_line
 
 
 def fetch(repository: str, file: str, target: Path) -> str:
@@ -65,7 +66,7 @@ def _explain(error: Exception, repository: str, file: str) -> str:
         )
     if isinstance(error, OSError) and error.strerror and not isinstance(error, ConnectionError):
         return f"Cannot save {file}: {error.strerror}. Make room, or set XDG_CACHE_HOME."
-    said = " ".join(str(error).split())[:200] or type(error).__name__
+    said = one_line(str(error), 200) or type(error).__name__
     return (
         f"Cannot download {file} from {hub.constants.ENDPOINT} ({said}). Check the network and try again: "
         "what has arrived is kept. Offline, name a file that you already have, as local:PATH.gguf."

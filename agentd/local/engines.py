@@ -1,6 +1,10 @@
 """The provider `local`. It is made at every start, so the rest of the package is imported on first use."""
 
-from typing import TYPE_CHECKING, Protocol
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from agentd.errors import UsageError
 from agentd.events import Events
@@ -11,13 +15,6 @@ if TYPE_CHECKING:
     from agentd.local.model import LocalModel
 
 
-class Onlooker(Protocol):
-    async def agrees(self, question: str) -> bool | None:
-        """None when nobody can answer."""
-
-    def doing(self, text: str) -> None: ...
-
-
 class Engines:
     """One model for each file, however it was named."""
 
@@ -25,7 +22,9 @@ class Engines:
         self.models = models
         self.settings = settings
         self.events = events
-        self.onlooker: Onlooker | None = None
+        # A chat sets these, to show progress and to ask. `agrees` gives None when nobody can answer.
+        self.doing: Callable[[str], object] = lambda text: None
+        self.agrees: Callable[[str], Awaitable[bool | None]] | None = None
         self.opened: dict[str, LocalModel] = {}
         models.others["local"] = self
 
@@ -38,10 +37,6 @@ class Engines:
         weights = find_weights(typed)
         return self.opened.setdefault(f"local:{weights.name}", LocalModel(weights, self))
 
-    def doing(self, text: str) -> None:
-        if self.onlooker:
-            self.onlooker.doing(text)
-
     async def aclose(self) -> None:
         for model in self.opened.values():
             await model.stop()
@@ -49,10 +44,6 @@ class Engines:
 
 def not_installed() -> str | None:
     """What to do about it, if the extra is missing."""
-    import shlex
-    import sys
-    from importlib.util import find_spec
-
     if find_spec("xllamacpp") and find_spec("huggingface_hub"):
         return None
     return (

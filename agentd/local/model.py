@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 import msgspec
 
+from agentd import PYTHON
 from agentd.conversation import Reply
 from agentd.errors import UsageError
 from agentd.local.download import download
@@ -19,6 +19,7 @@ from agentd.processes import Child, spawn
 from agentd.providers.failures import Failure
 from agentd.providers.presets import Provider
 from agentd.storage import private_dir, state_dir
+from agentd.words import one_line
 
 if TYPE_CHECKING:
     from agentd.local.engines import Engines
@@ -97,7 +98,7 @@ class LocalModel:
             "threads": settings.local.threads,
             "template": _template(settings.local.template),
         }
-        command = [sys.executable, "-P", "-E", "-m", "agentd.local.engine_child"]
+        command = [*PYTHON, "agentd.local.engine_child"]
         child = await cleanup.enter_async_context(spawn(command, cwd="/", stdin=True))
         try:
             # Other users can read a process's arguments, so the key goes through its input.
@@ -144,7 +145,7 @@ async def _ended(child: Child, what: str, cure: str) -> ModelError:
     with suppress(OSError):
         # The first error is the cause, and the rest follow from it.
         errors = re.findall(r"(?m)(?:^[\d. ]*E |^\w+Error: )(.+)", _log().read_text(errors="replace"))
-        why = " ".join(errors[0].split())[:300] if errors else ""
+        why = one_line(errors[0], 300) if errors else ""
     if status == -9:
         why = "it was killed, most likely for lack of memory"
     return ModelError(f"The embedded engine {what} ({why or f'status {status}'}). {cure}", "unavailable")

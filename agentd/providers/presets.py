@@ -40,6 +40,8 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     families: list[str] = []
     # Its id in genai-prices. Only hosted services have one.
     catalogue: str | None = None
+    # Used when a key is found and no model is named.
+    default_model: str | None = None
     # The ways to ask the server about a model; see catalogue/probes.py.
     probes: tuple[str, ...] = ("models",)
     # Further fields of the request, by a pattern of model names.
@@ -87,6 +89,10 @@ class Provider(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 @cache
 def presets() -> dict[str, dict[str, Any]]:
     return tomllib.loads(Path(__file__).with_name("presets.toml").read_text("utf-8"))
+
+
+def default_models() -> dict[str, str]:
+    return {name: preset["default_model"] for name, preset in presets().items() if "default_model" in preset}
 
 
 def provider_names(settings: Settings) -> list[str]:

@@ -23,6 +23,7 @@ from agent_protocol.framing import encode_line
 from agentd.conversation import Message, Reply, ToolResult, UserMessage
 from agentd.errors import UsageError, UserError
 from agentd.events import Details
+from agentd.markup import counted
 from agentd.model import Listener, Model, ModelError, Request, ToolSpec
 from agentd.secrets import Secrets
 
@@ -211,7 +212,8 @@ class Replay:
 
     def _divergence(self, question: str) -> str:
         if not self._unplayed:
-            return f"The run went on after the end of {self._path}, which holds {self._count} request(s)."
+            count = counted(self._count, "request")
+            return f"The run went on after the end of {self._path}, which holds {count}."
         number, step = next(iter(self._unplayed.items()))
         recorded, now = self._comparable(_question(step.added)).split("\n"), question.split("\n")
         same = sum(takewhile(bool, map(str.__eq__, recorded, now)))

@@ -12,6 +12,7 @@ from pathlib import Path
 import anyio
 
 from agent_protocol.client_lines import Message
+from agentd import PYTHON
 from agentd.compose import open_chat
 from agentd.context import Turn
 from agentd.faces.plain import serve_plain
@@ -21,7 +22,6 @@ from agentd.feature import Feature
 from agentd.git import git
 from agentd.launch import Launch
 from agentd.project import find_project
-from agentd.subcommands.chat import PYTHON
 from agentd.subcommands.demo_script import FILES, TASK, TEST_COMMAND, ScriptedModel
 
 _SECONDS_PER_WORD = 0.04

@@ -26,11 +26,13 @@ from agentd.features.recording import add_recording
 from agentd.gate.gate import Gate
 from agentd.launch import Launch
 from agentd.local.engines import Engines
+from agentd.markup import counted
 from agentd.model import Request, ToolSpec
 from agentd.processes import find_program, run
 from agentd.project import find_project
 from agentd.providers.catalogue.discovery import discover
-from agentd.providers.keys.login import logged_in, other_source
+from agentd.providers.keys.login import logged_in
+from agentd.providers.keys.lookup import given_key_source
 from agentd.providers.keys.store import key_file
 from agentd.providers.models import Models
 from agentd.providers.presets import provider_names
@@ -143,7 +145,7 @@ class _Doctor:
                 continue
             provider = self.models.provider(name)
             if await self.models.keys.find(provider):
-                sources.append(f"{name} ({other_source(provider) or 'login'})")
+                sources.append(f"{name} ({given_key_source(provider) or 'login'})")
             elif name in stored:
                 self._warnings.append(
                     f"No key of {name} is stored for {provider.address}. Run `agent login {name}` again."
@@ -222,11 +224,10 @@ class _Doctor:
             yield Check("mcp", "ok", "No server is set up.")
         for report in reports:
             name = report.name
-            if report.state in ("connected", "disabled"):
-                state = (
-                    f"offers {len(report.tools)} tool(s)" if report.state == "connected" else "is disabled"
-                )
-                yield Check("mcp", "ok", f"{name} {state}.")
+            if report.state == "connected":
+                yield Check("mcp", "ok", f"{name} offers {counted(len(report.tools), 'tool')}.")
+            elif report.state == "disabled":
+                yield Check("mcp", "ok", f"{name} is disabled.")
             elif report.state == "needs sign-in":
                 yield Check("mcp", "failed", f"{name} needs a sign-in.", f"In a chat, run /mcp login {name}.")
             else:

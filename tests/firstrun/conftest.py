@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from agentd.providers.catalogue.discovery import DEFAULT_MODELS
+from agentd.providers.presets import default_models
 from agentd.settings import DiscoverySettings
 
 
@@ -22,7 +22,7 @@ def discovering(agent, nowhere):
     """Turns discovery on, with every address that it could use moved to one of ours."""
 
     def configure(top="", **addresses):
-        names = (*DiscoverySettings().servers, *DEFAULT_MODELS)
+        names = (*DiscoverySettings().servers, *default_models())
         tables = [f'[providers.{name}]\nbase_url = "{addresses.get(name, nowhere)}"' for name in names]
         agent.flags, agent.env["AGENT_DISCOVERY_ENABLED"] = [], "true"
         return agent.configure("\n".join([top, *tables, ""]))

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from agentd.providers.catalogue.discovery import DEFAULT_MODELS
-from agentd.providers.presets import presets
+from agentd.providers.presets import default_models, presets
 from tests.support.daemon import AGENT
 from tests.support.mock_model import MockModel, say
 from tests.support.tmux import Tmux
@@ -58,16 +57,16 @@ def test_a_key_in_the_environment_comes_before_a_server(agent, discovering, mock
     agent.env["OPENAI_API_KEY"] = mock.key = KEY
     mock.script(say("hi"))
     done = agent.run("hello")
-    assert (done.returncode, mock.requests[0]["model"]) == (0, DEFAULT_MODELS["openai"])
-    assert f"Using openai:{DEFAULT_MODELS['openai']}, as OPENAI_API_KEY is set" in done.stderr
+    assert (done.returncode, mock.requests[0]["model"]) == (0, default_models()["openai"])
+    assert f"Using openai:{default_models()['openai']}, as OPENAI_API_KEY is set" in done.stderr
 
 
 def test_each_hosted_provider_has_a_default_that_the_price_list_knows():
     from genai_prices import Usage, calc_price
 
     hosted = {name: preset["catalogue"] for name, preset in presets().items() if "catalogue" in preset}
-    assert hosted.keys() == DEFAULT_MODELS.keys()
-    for name, model in DEFAULT_MODELS.items():
+    assert hosted.keys() == default_models().keys()
+    for name, model in default_models().items():
         assert calc_price(Usage(input_tokens=1000), model, provider_id=hosted[name]).total_price > 0
 
 
@@ -131,7 +130,7 @@ def test_the_picker_takes_a_key_and_the_waiting_message_goes_on(agent, discoveri
     answer(daemon, "login", "groq")
     assert answer(daemon, "key", KEY)["secret"]
     assert daemon.until("turn", phase="end")["outcome"] == "ok"
-    assert agent.chat().ready["model"] == f"groq:{DEFAULT_MODELS['groq']}"
+    assert agent.chat().ready["model"] == f"groq:{default_models()['groq']}"
 
 
 def test_the_picker_comes_back_after_a_mistake_or_a_refusal(agent, discovering, nowhere, guarded):

@@ -24,7 +24,7 @@ from tests.support.mock_model import call, calls
 READERS = (ChatCompletions, Responses, Messages)
 ODD_VALUES = (
     '[null, true, 0, -1, 1.5, 1e308, 99999999999999999999, "", "\\ud83d", "\\u001b[2J", [], [[]], {}, '
-    '{"\\ud83d": 1}]'
+    '{"\\ud83d": 1}, ["\\ud83d", NaN], ["\\ud83d", 1e999]]'
 )
 _VENDORS = [
     chunk(reasoning_details=[{"type": "reasoning.text", "index": 0, "text": "Hm.", "signature": "s"}]),

@@ -1,28 +1,14 @@
 """Finds a model when none is configured: a provider with a key, else a server on this machine."""
 
-import os
-
 import anyio
 from msgspec import Struct
 
 from agentd.errors import UsageError, suggestion
-from agentd.providers.keys.lookup import has_key
-from agentd.providers.keys.store import stored_keys
+from agentd.providers.keys.lookup import given_key_source, has_key
 from agentd.providers.models import Models
-from agentd.providers.presets import Provider, provider_name, provider_names, turned_off_by
+from agentd.providers.presets import Provider, default_models, provider_name, provider_names, turned_off_by
 from agentd.settings import Settings
 
-# In the order in which their keys are looked for.
-DEFAULT_MODELS = {
-    "anthropic": "claude-sonnet-5-5",
-    "openai": "gpt-6.2-sol",
-    "gemini": "gemini-3.8-flash",
-    "openrouter": "anthropic/claude-sonnet-5.5",
-    "deepseek": "deepseek-v4-pro",
-    "mistral": "mistral-medium-latest",
-    "groq": "openai/gpt-oss-120b",
-    "xai": "grok-4.7",
-}
 _SECONDS = 3
 
 
@@ -40,10 +26,11 @@ async def discover(models: Models, settings: Settings) -> Finding:
     if settings.base_url:
         # That address would become any other provider's too, and be sent its key.
         return await _ask_servers(models, settings, ["compat"], expected=True)
-    for name, model in DEFAULT_MODELS.items():
+    for name, model in default_models().items():
         whole = f"{name}:{model}"
         if has_key(provider := models.provider(name)) and not turned_off_by(whole, settings.models_off):
-            return Finding(whole, _key_source(provider))
+            source = given_key_source(provider)
+            return Finding(whole, f"{source} is set" if source else "you logged in to it")
     names = [_known(typed, settings) for typed in settings.discovery.servers]
     return await _ask_servers(models, settings, names, expected=False)
 
@@ -101,14 +88,6 @@ async def _ask_servers(models: Models, settings: Settings, names: list[str], *, 
                 tasks.cancel_scope.cancel()
                 break
     return Finding(model, reason, () if model else tuple(problems[n] for n in settled if n in problems))
-
-
-def _key_source(provider: Provider) -> str:
-    if provider.api_key or provider.api_key_command:
-        return f"[providers.{provider.name}] gives its key"
-    if provider.address in stored_keys() and not os.environ.get(provider.api_key_env or ""):
-        return "you logged in to it"
-    return f"{provider.api_key_env} is set"
 
 
 def _known(typed: str, settings: Settings) -> str:

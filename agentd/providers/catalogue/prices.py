@@ -3,7 +3,6 @@
 The cache is `{"version": 1, "day": "2026-12-25", "models": {"PROVIDER/MODEL": Listing}}`.
 """
 
-import sys
 import time
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from agentd import processes
+from agentd import PYTHON, processes
 from agentd.conversation import Usage
 from agentd.storage import cache_dir, write_private
 
@@ -57,7 +56,7 @@ async def look_up(provider: str, model: str) -> Listing:
     name = f"{provider}/{model}"
     if (listing := _read().models.get(name)) is not None:
         return listing
-    command = [sys.executable, "-P", "-E", "-m", "agentd.providers.catalogue.price_child", provider, model]
+    command = [*PYTHON, "agentd.providers.catalogue.price_child", provider, model]
     with suppress(OSError, ValueError), anyio.move_on_after(_CHILD_SECONDS):
         done = await processes.run(command, cwd="/")
         listing = msgspec.json.decode(done.stdout, type=Listing)

@@ -2,29 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable
-from functools import partial
-from typing import TypeVar
 
-import anyio.to_thread
+from anyio.to_thread import run_sync
 from msgspec.structs import replace
 
 from agentd.errors import UsageError, UserError, suggestion
-from agentd.providers.catalogue.discovery import DEFAULT_MODELS
 from agentd.providers.failures import Failure
+from agentd.providers.keys.lookup import given_key_source
 from agentd.providers.keys.store import delete_keys, save_key, stored_keys
 from agentd.providers.models import Models
-from agentd.providers.presets import Provider, presets, provider_name, provider_names
+from agentd.providers.presets import Provider, default_models, presets, provider_name, provider_names
 from agentd.secrets import MASK
 from agentd.settings import Settings
 
 MAX_KEY = 8192
-_T = TypeVar("_T")
 
 
 def key_takers(settings: Settings) -> list[str]:
     """The providers worth offering. Any other can be named."""
-    return list(dict.fromkeys([*DEFAULT_MODELS, *settings.providers, *["compat"] * bool(settings.base_url)]))
+    compat = ["compat"] if settings.base_url else []
+    return list(dict.fromkeys([*default_models(), *settings.providers, *compat]))
 
 
 def named_provider(typed: str, settings: Settings) -> str:
@@ -45,7 +42,7 @@ async def log_in(models: Models, provider: Provider, typed: str, *, check: bool 
     verdict = "It was not checked."
     if check:
         try:
-            checked = await check_key(models, replace(provider, api_key=key))
+            checked = await _check_key(models, replace(provider, api_key=key))
         except UserError as error:
             # A server may repeat the key, and a long message is cut short.
             said = re.sub(rf"{re.escape(key[:12])}\S*", MASK, str(error))
@@ -54,9 +51,9 @@ async def log_in(models: Models, provider: Provider, typed: str, *, check: bool 
                 f"`agent login {provider.name} --no-check`."
             ) from None
         verdict = f"{provider.address} accepted it." if checked else "Its server has no way to check it."
-    place = await _waiting(partial(save_key, provider.name, provider.address, key))
+    place = await run_sync(save_key, provider.name, provider.address, key, abandon_on_cancel=True)
     models.keys.forget()
-    rival = other_source(provider)
+    rival = given_key_source(provider)
     shadowed = f" While {rival} is set, that is used instead." if rival else ""
     return f"The key of {provider.name} is stored in {place}. {verdict}{shadowed}"
 
@@ -68,7 +65,7 @@ async def log_out(models: Models, settings: Settings, typed: str) -> str:
     name = provider_name(typed, settings) or typed or (names[0] if len(names) == 1 else "")
     if name not in names:
         raise UsageError(f"Name a provider whose key is stored: {', '.join(names)}.")
-    await _waiting(partial(delete_keys, name))
+    await run_sync(delete_keys, name, abandon_on_cancel=True)
     models.keys.forget()
     variable = presets().get(name, {}).get("api_key_env", "")
     remaining = f" {variable} is still set, and will be used." if os.environ.get(variable) else ""
@@ -79,14 +76,7 @@ def logged_in() -> list[str]:
     return list(dict.fromkeys(entry.provider for entry in stored_keys().values()))
 
 
-def other_source(provider: Provider) -> str | None:
-    """The setting or variable that outranks a stored key."""
-    if provider.api_key or provider.api_key_command:
-        return f"providers.{provider.name}.api_key{'' if provider.api_key else '_command'}"
-    return provider.api_key_env if os.environ.get(provider.api_key_env or "") else None
-
-
-async def check_key(models: Models, provider: Provider) -> bool:
+async def _check_key(models: Models, provider: Provider) -> bool:
     """Asks for pages that cost nothing. False if the server has none of them; raises if it refuses."""
     # OpenRouter and llama.cpp list their models to anybody.
     paths = ["key" if provider.catalogue == "openrouter" else "models"]
@@ -113,7 +103,3 @@ def _tidy(typed: str) -> str:
             f"That is not a key, which is one word of at most {MAX_KEY:,} ASCII characters. Copy it again."
         )
     return key
-
-
-async def _waiting(work: Callable[[], _T]) -> _T:
-    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)

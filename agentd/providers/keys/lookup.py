@@ -41,10 +41,16 @@ class Keys:
         self._found.clear()
 
 
+def given_key_source(provider: Provider) -> str | None:
+    """The setting or variable that gives its key. Each outranks a key from `agent login`."""
+    if provider.api_key or provider.api_key_command:
+        return f"providers.{provider.name}.api_key{'' if provider.api_key else '_command'}"
+    return provider.api_key_env if os.environ.get(provider.api_key_env or "") else None
+
+
 def has_key(provider: Provider) -> bool:
     """Whether a key is on offer, without running anything."""
-    given = provider.api_key or provider.api_key_command or os.environ.get(provider.api_key_env or "")
-    return bool(given) or provider.address in stored_keys()
+    return bool(given_key_source(provider)) or provider.address in stored_keys()
 
 
 async def _look_up(provider: Provider) -> str | None:
