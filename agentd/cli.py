@@ -35,10 +35,14 @@ class _Parser(argparse.ArgumentParser):
 def main() -> int:
     # Starting creates many objects and little garbage, so collecting at the usual rate only delays it.
     gc.set_threshold(200_000)
-    _prepare_streams()
+    _fill_closed_streams()
     try:
         name, words = _split_subcommand(sys.argv[1:])
         arguments = parser_for(name).parse_args(words, argparse.Namespace(words=words))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # JSON is UTF-8 in every locale.
+            encoding = "utf-8" if getattr(arguments, "json", False) else None
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
         if getattr(arguments, "opening", None) == {"resume": "list"}:
             name = "listing"
         status: int = load(name).main(arguments)
@@ -62,13 +66,11 @@ def main() -> int:
         return failure.status
 
 
-def _prepare_streams() -> None:
+def _fill_closed_streams() -> None:
     # The next file to be opened would take a closed stream's number, and be read or written as that stream.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def parser_for(name: str) -> argparse.ArgumentParser:

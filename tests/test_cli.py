@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -51,9 +52,10 @@ def test_closed_streams_count_as_empty_and_a_reply_that_was_not_written_is_a_fai
     assert '"exit"' in shell("chat --json <&-").stdout
 
 
-def test_text_that_the_locale_lacks_is_escaped(agent):
+def test_text_that_the_locale_lacks_is_escaped_except_in_json(agent):
     agent.env |= {"PYTHONIOENCODING": "ascii", "AGENT_MODEL": "compat:café"}
     assert "caf\\xe9" in agent.cli("config").stdout
+    assert json.loads(agent.cli("config", "--json").stdout)["model"]["value"] == "compat:café"
 
 
 def test_a_piped_answer_may_be_a_word_and_any_other_line_is_handed_back(agent, mock, project):

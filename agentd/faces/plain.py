@@ -160,13 +160,15 @@ class _Plain:
     async def _ask(self, question: Approval | Choice) -> None:
         self._prompted = False
         answer = await (self._approve(question) if isinstance(question, Approval) else self._choose(question))
-        self._chat.receive(answer)
+        if answer:
+            self._chat.receive(answer)
 
     async def _drop_typed_ahead(self) -> None:
         if typed := await self._keyboard.typed_ahead():
             self.printer.say(f"Not sent: {typed}", "attention")
 
-    async def _approve(self, approval: Approval) -> Answer:
+    async def _approve(self, approval: Approval) -> Answer | None:
+        """None when a pipe has ended, which is nobody's refusal."""
         say = self.printer.say
         say(f"Allow {approval.tool}? ({'; '.join(approval.reasons)})", "attention")
         for name, value in approval.input.items():
@@ -181,6 +183,8 @@ class _Plain:
         while (key := await self._keyboard.key()) is not None and key.lower() not in _KEYS:
             if not self._keyboard.terminal:
                 self.printer.say(f"Not sent: {key}", "attention")
+        if key is None and self._keyboard.ended:
+            return None
         key = (key or "n").lower()
         self.printer.write(f"{key}\n")
         reason = None

@@ -131,19 +131,13 @@ def test_no_color_and_a_models_escapes_leave_no_escape(terminal, agent, mock):
     assert b"\x1b" not in screen.shown and b"\x07" not in screen.shown
 
 
-@pytest.mark.parametrize(
-    ("flags", "typed", "reason"),
-    [
-        ((), "", "nobody can be asked"),
-        (("--deny", "write(x)"), "", "denies it"),
-        (("--approvals", "ask"), "r\nuse y\n", "use y"),
-    ],
-)
-def test_a_refusal_is_reported_once_on_a_line_of_its_own(agent, mock, flags, typed, reason):
-    mock.script(calls(call("write_file", path="x", content="")), say("ok"))
-    done = agent.cli("chat", *agent.flags, *flags, input=f"go\n{typed}")
-    (report,) = [row for row in done.stderr.splitlines() if reason in row]
-    assert done.returncode == 3 and report.startswith("  ")
+def test_a_refusal_is_reported_once_on_a_line_of_its_own(agent, mock):
+    mock.script(calls(*(call("write_file", path=name, content="") for name in "xyz")), say("ok"))
+    flags = ("--deny", "write(x)", "--approvals", "ask")
+    done = agent.cli("chat", *agent.flags, *flags, input="go\nr\nnot y\n")
+    for reason in ("denies it", "not y", "nobody can be asked"):
+        (report,) = [row for row in done.stderr.splitlines() if reason in row]
+        assert done.returncode == 3 and report.startswith("  ")
 
 
 def test_a_line_that_the_terminal_cut_is_not_sent(terminal, mock):

@@ -65,6 +65,8 @@ async def editor(shared):
 def model(shared):
     _, model = shared
     model.requests.clear()
+    # What a failed test left unused would fail the next one too.
+    model._script.clear()
     return model
 
 
@@ -297,20 +299,17 @@ async def test_cancelling_the_prompts_request_stops_its_turn(editor, model, proj
     assert editor.text().endswith("Next.")
 
 
-async def test_a_hang_up_is_ignored_under_nohup(connect, project):
+@pytest.fixture
+def nohup():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    try:
-        async with connect() as editor:
-            editor.process.send_signal(signal.SIGHUP)
-            await editor.open(project)
-    finally:
-        signal.signal(signal.SIGHUP, before)
-    assert editor.process.returncode == 0
+    yield
+    signal.signal(signal.SIGHUP, before)
 
 
-async def test_a_signal_saves_the_turn(connect, mock, project, home):
+async def test_a_signal_saves_the_turn_and_nohup_is_obeyed(connect, mock, project, home, nohup):
     mock.script(held := hold(say("Half an answer")))
     async with connect() as editor:
+        editor.process.send_signal(signal.SIGHUP)
         prompt = asyncio.create_task(editor.say(await editor.open(project), "go"))
         await asyncio.to_thread(held.wait)
         while "answer" not in editor.text():

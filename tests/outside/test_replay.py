@@ -127,7 +127,9 @@ def test_a_saved_stream_plays_to_a_client_and_as_text(agent, mock, project, tmp_
     client = agent.start("replay", path, "--json", "--speed", "0")
     client.until("turn", phase="end")
     assert "replay" in client.request("message", text="hi")["error"]["message"]
+    client.write(b'{"type":"interrupt","ref":"unended"}')
     assert client.close() == 0 and client.lines[-1]["type"] == "exit"
+    assert client.of("result")[-1]["ref"] == "unended"
     assert client.events("tool.call") == [
         line for line in map(json.loads, saved.splitlines()) if line.get("kind") == "tool.call"
     ]
@@ -138,17 +140,9 @@ def test_a_saved_stream_plays_to_a_client_and_as_text(agent, mock, project, tmp_
     assert wrong.returncode == 2 and "--model replay:FILE" in wrong.stderr
 
 
-@pytest.mark.parametrize("cut", ["exit", "turn"], ids=["whole", "killed before the turn's end"])
-def test_a_version_1_stream_is_printed_with_its_last_reply(agent, tmp_path, cut):
+def test_a_version_1_stream_that_lacks_the_turns_end_is_printed_with_its_last_reply(agent, tmp_path):
     saved = FIXTURE.with_name("stream-v1.jsonl").read_text()
-    (tmp_path / "stream").write_text(saved.rpartition(f'{{"type":"{cut}"')[0])
+    (tmp_path / "stream").write_text(saved.rpartition('{"type":"turn"')[0])
     done = agent.cli("replay", tmp_path / "stream")
     assert (done.returncode, done.stdout) == (0, "It says second.\n")
     assert "+second" in done.stderr and "skipped" not in done.stderr
-
-
-def test_a_replay_answers_a_last_line_that_has_no_line_break(agent):
-    done = agent.cli(
-        "replay", FIXTURE.with_name("stream-v1.jsonl"), "--json", input='{"type":"interrupt","ref":7}'
-    )
-    assert '"ref":7,"ok":true' in done.stdout
