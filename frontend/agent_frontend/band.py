@@ -43,12 +43,8 @@ def lay_out(state: State, width: int, height: int, *, tinted: bool = True) -> Ba
         above = [[], *state.dialog.rows(width, room - 1, escape, armed=state.armed)]
     elif state.panel:
         body = state.panel.rows(width, room - 3)
-        above = [
-            [],
-            heading(state.panel.title, "accent", width),
-            *body,
-            clip(hints([("Esc", "close")]), width),
-        ]
+        keys = [*([("← →", "earlier, later")] if state.panel.beside else []), ("Esc", "close")]
+        above = [[], heading(state.panel.title, "accent", width), *body, clip(hints(keys), width)]
     else:
         progress = _working(state, width) + _queued(state, width)
         above = state.conversation.live() + ([[], *progress] if progress else [])

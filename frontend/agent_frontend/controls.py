@@ -8,7 +8,7 @@ from agent_frontend.panel import Panel, markdown_panel
 from agent_frontend.picker import Picker
 from agent_frontend.state import Dialog, Errand, State
 from agent_frontend.text import folded
-from agent_frontend.tool_rows import whole_result
+from agent_frontend.tool_rows import calls_panel
 from agent_protocol.client_lines import Command, Dequeue, Interrupt, Message, Shell
 from agent_protocol.daemon_lines import Option
 
@@ -28,7 +28,7 @@ KEYS = """\
 | Alt-Up | Take queued messages back |
 | Alt-R | Search the history |
 | Shift-Tab | Next permission mode |
-| Ctrl-T, Ctrl-O, PageUp | Context; last tool output; transcript |
+| Ctrl-T, Ctrl-O, PageUp | Context; tool output; transcript |
 | Ctrl-R | Reasoning on or off |
 | Ctrl-Y | Copy the last answer |
 | Ctrl-G | Edit the draft in `$EDITOR` |
@@ -95,8 +95,11 @@ class Controls:
     def _in_panel(self, panel: Panel, key: Key) -> bool:
         if panel.scroll(key.name):
             return True
+        if panel.beside and key.name in ("left", "right"):
+            self._state.panel = panel.beside(1 if key.name == "right" else -1)
+            return True
         self._state.panel = None
-        same_key = {"c-t": "context", "c-o": "last tool output"}.get(key.name)
+        same_key = {"c-t": "context", "c-o": "tool output"}.get(key.name)
         return key.name in ("escape", ENTER, "c-c") or bool(same_key and same_key in panel.title)
 
     def _in_bar(self, key: Key) -> bool:
@@ -147,8 +150,8 @@ class Controls:
                 state.errands.append("edit")
             case "c-y" if not editor.text:
                 state.errands.append("copy")
-            case "c-o" if last := state.conversation.last_call:
-                state.panel = Panel("last tool output", lambda width: whole_result(*last, width))
+            case "c-o" if calls := list(state.conversation.past_calls):
+                state.panel = calls_panel(calls, len(calls) - 1)
             case "c-o":
                 state.tell("No tool has run yet.")
             case "pageup" | "pagedown":

@@ -9,10 +9,11 @@ from typing import Any
 
 from agent_frontend.markdown import Markdown
 from agent_frontend.text import INSET, Line, clip, paragraphs
-from agent_frontend.tool_rows import ToolRow, overwritten
+from agent_frontend.tool_rows import PastCall, ToolRow, overwritten
 from agent_protocol.daemon_lines import Delta, Event
 
 TRANSCRIPT_LINES = 10_000
+KEPT_CALLS = 20
 _LONGEST_HELD_LINE = 100_000
 _LIVE_TOOLS = 8
 _LIVE_STEPS = 8
@@ -25,7 +26,7 @@ class Conversation:
         self.width = 80
         self.transcript: deque[Line] = deque(maxlen=TRANSCRIPT_LINES)
         self.last_answer = ""
-        self.last_call: tuple[Event | None, Event] | None = None
+        self.past_calls: deque[PastCall] = deque(maxlen=KEPT_CALLS)
         self._finished: list[Line] = []
         # What the last lines belong to; a blank line stands between two blocks.
         self._block: object = None
@@ -192,7 +193,7 @@ class Conversation:
         if row.typed and self._typed_rest:
             self._output(Delta("output", "\n", event.call))
         self._tools.pop(event.call, None)
-        self.last_call = self._calls.pop(event.call, None), event
+        self.past_calls.append((self._calls.pop(event.call, None), event))
         self.add(row.finished(event, self.width), row)
 
     def _nested(self, event: Event) -> None:

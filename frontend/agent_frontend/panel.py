@@ -1,6 +1,7 @@
 """Rows that scroll within the band: every view, and the body of an approval."""
 
 from collections.abc import Callable
+from sys import maxsize
 
 from agent_frontend.markdown import render
 from agent_frontend.text import INSET, Line, clip, folded
@@ -11,16 +12,18 @@ class Panel:
 
     def __init__(self, title: str, lay_out: Callable[[int], list[Line]], *, at_end: bool = False) -> None:
         self.title = title
+        # The panel that Left (-1) or Right (1) leads to, for one of a series.
+        self.beside: Callable[[int], Panel] | None = None
         self._lay_out = lay_out
         self._width = -1
         self._rows: list[Line] = []
-        self._top = 1 << 60 if at_end else 0
+        self._top = maxsize if at_end else 0
         self._page = 1
 
     def scroll(self, key: str) -> bool:
         steps = {"up": -1, "down": 1, "pageup": -self._page, "pagedown": self._page}
-        steps |= {"home": -len(self._rows), "end": len(self._rows)}
-        self._top += steps.get(key, 0)
+        steps |= {"home": -maxsize, "end": maxsize}
+        self._top = max(0, self._top + steps.get(key, 0))
         return key in steps
 
     def rows(self, width: int, height: int) -> list[Line]:

@@ -4,8 +4,12 @@ import re
 from collections import deque
 
 from agent_frontend.diffs import diff_rows
+from agent_frontend.panel import Panel
 from agent_frontend.text import Line, Span, clip, duration, folded, paragraphs
 from agent_protocol.daemon_lines import Event
+
+# A call's announcement, if it was seen, and its result.
+PastCall = tuple[Event | None, Event]
 
 TAIL_LINES = 5
 SHOWN_DIFF_ROWS = 60
@@ -87,7 +91,7 @@ class ToolRow:
             changes = diff_rows(str(diff), width, indent=3)
             rows += changes[:SHOWN_DIFF_ROWS]
             if (more := len(changes) - SHOWN_DIFF_ROWS) > 0:
-                rows.append([_UNDER, ("quiet", f"… {more:,} more rows · Ctrl-O shows all")])
+                rows.append([_UNDER, ("quiet", f"… {more:,} more · Ctrl-O shows all")])
         return rows
 
     def _add_note(self, line: Line) -> None:
@@ -95,8 +99,14 @@ class ToolRow:
         self._noted += 1
 
 
-def whole_result(call: Event | None, result: Event, width: int) -> list[Line]:
-    """All of a call and what came of it, for a panel."""
+def calls_panel(calls: list[PastCall], index: int) -> Panel:
+    """All of one call and what came of it, with the others to its left and right."""
+    panel = Panel(f"tool output, {index + 1} of {len(calls)}", lambda width: _whole(*calls[index], width))
+    panel.beside = lambda way: calls_panel(calls, max(0, min(index + way, len(calls) - 1)))
+    return panel
+
+
+def _whole(call: Event | None, result: Event, width: int) -> list[Line]:
     texts = [call.text or "", ""] if call else []
     output = _COLOUR.sub("", str(result.details.get("output") or result.text or ""))
     texts += output.replace("\r\n", "\n").split("\n")

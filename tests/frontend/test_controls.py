@@ -441,3 +441,40 @@ def test_a_shell_line_dropped_with_the_turn_is_named(ui):
     ui.type("!make\r", "\x03")
     ui.get(Result(ui.sent()[0].ref, False, error=Failure("stopped", "Stopped before it ran.")))
     assert "!make: Stopped before it ran." in ui.finished()
+
+
+def test_ctrl_o_reaches_a_long_diff_after_later_calls(ui):
+    ui.event("tool.result", "forgotten", "c0")
+    ui.event("tool.result", "changed", "c1", diff="@@ -0,0 +1,61 @@\n" + "+a\n" * 60 + "+last")
+    assert "60 + a\n   … 1 more" in ui.finished()
+    for number in range(19):
+        ui.event("tool.result", f"result {number}.", "c2")
+    ui.type("\x0f", RIGHT)
+    assert "result 18." in ui.band() and "20 of 20" in ui.band()
+    ui.type(LEFT * 25, "\x1b[F")
+    assert "61 + last" in ui.band()
+    ui.type("\x0f")
+    assert "tool output" not in ui.band()
+
+
+def test_a_message_past_the_limit_stays_in_the_editor(ui):
+    ui.state.editor.set("x" * 10_000_001)
+    ui.type("\r")
+    assert ui.sent() == [] and "at most 10,000,000 characters" in ui.band()
+    ui.type("\x7f\r")
+    assert len(ui.sent()[0].text) == 10_000_000
+
+
+def test_only_the_end_of_a_long_history_is_read(tmp_path):
+    path = tmp_path / "history.jsonl"
+    texts = ["too old", "x" * 1000, "y" * (16 * 1024 * 1024 - 500), "new"]
+    path.write_text("".join(f'{{"version": 1, "text": "{text}"}}\n' for text in texts))
+    assert [text[0] for text in History(path).entries] == ["y", "n"]
+
+
+def test_the_transcript_holds_the_last_lines(ui):
+    ui.state.conversation.say("".join(f"line {number}.\n" for number in range(10_001)))
+    ui.type("\x1b[5~")
+    assert "line 10000." in ui.band()
+    ui.type("\x1b[H")
+    assert "line 1." in ui.band() and "line 0." not in ui.band()

@@ -374,3 +374,24 @@ def test_a_refusal_is_told_once_by_its_result(ui, decisions, shown):
         ui.event(kind, decision, "c1", decision=decision)
     ui.event("tool.result", "result", "c1")
     assert ui.finished().split() == ["●", "shell", "x", *shown, "└", "result"]
+
+
+@pytest.mark.parametrize(
+    ("opening", "under", "past", "style"),
+    [
+        ("", "**a** " + "b" * 19_994, "b", "bold"),
+        ("", "*a* " * 250, "*", "italic"),
+        ("```python\n", "if " + "b" * 997, "b", "accent"),
+    ],
+    ids=["long", "dense", "code"],
+)
+def test_styles_end_at_their_limits(opening, under, past, style):
+    for text, styled in ((under, True), (under + past, False)):
+        assert any(span[0] == style for span in render(opening + text, 80)[0]) == styled
+
+
+def test_a_long_table_goes_out_in_parts():
+    markdown = Markdown()
+    assert markdown.feed("a | b\n-|-\n" + "1 | 2\n" * 200, 80) == []
+    assert len(markdown.feed("3 | 4\n", 80)) == 202
+    assert texts(markdown.finish(80)) == [" a  b", " ─  ─", " 3  4"]
