@@ -173,7 +173,7 @@ class _Tree:
         found = _descendants(self.pid, self.pid)[1:]  # The first is the sandbox's init.
         _signal(found, signal.SIGTERM)
         while _signal(found, 0) and time.monotonic() < deadline:
-            time.sleep(0.0005)
+            time.sleep(0.0002)
         _signal([self.pid], signal.SIGCONT)
         return found
 

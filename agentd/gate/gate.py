@@ -70,14 +70,6 @@ class Gate:
             report(details)
         return verdict
 
-    def judge(
-        self, tool: str, effects: Sequence[Effect], report: Callable[[Details], None], *, typed: bool = False
-    ) -> Verdict:
-        verdict, events = self._judge(tool).judge(effects, typed)
-        for details in events:
-            report(details)
-        return verdict
-
     def grant(self, verdict: Verdict, scope: Decision) -> None:
         if scope == "once" or scope == "no" or not verdict.rules:
             return

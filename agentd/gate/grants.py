@@ -7,6 +7,8 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -57,7 +59,7 @@ class Grants:
 
         try:
             with locked(grants_path()):
-                file = _read()
+                file = deepcopy(_read())
                 yield file.always if scope == "always" else file.projects.setdefault(self._root, [])
                 file.projects = {root: rules for root, rules in file.projects.items() if rules}
                 write_private(grants_path(), tomli_w.dumps(msgspec.to_builtins(file)).encode())
@@ -67,12 +69,17 @@ class Grants:
 
 def _read() -> _File:
     try:
-        file = msgspec.convert(tomllib.loads(grants_path().read_text(encoding="utf-8-sig")), _File)
-        for rules in (file.always, *file.projects.values()):
-            for rule in rules:
-                parse_rule(rule)
+        return _parse(grants_path().read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return _File()
     except (OSError, ValueError, RecursionError, UserError) as error:
         raise UserError(f"Cannot use {grants_path()}: {str(error).rstrip('.')}. Fix or delete it.") from None
+
+
+@lru_cache(maxsize=1)
+def _parse(text: str) -> _File:
+    file = msgspec.convert(tomllib.loads(text), _File)
+    for rules in (file.always, *file.projects.values()):
+        for rule in rules:
+            parse_rule(rule)
     return file

@@ -6,7 +6,7 @@ is read again from the source, the space between nodes is checked, and any disag
 """
 
 import re
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Literal
 
 import tree_sitter_bash
@@ -15,6 +15,11 @@ from tree_sitter import Language, Node, Parser
 
 MAX_BYTES = 256 * 1024
 MAX_NODES = 20_000
+# A syntax error after a pipeline costs tree-sitter memory by the square of its length.
+MAX_PIPES = 2000
+# tree-sitter goes over some here-documents again and again, and we go over nested substitutions.
+_MAX_READS, _READ_BYTES, _MAX_NESTED_BYTES = 20_000, 1024, 16 * MAX_BYTES
+_INTRICATE = "it is too intricate"
 
 
 class Word(Struct, frozen=True):
@@ -41,7 +46,7 @@ class Script(Struct):
     doubt: str | None = None
 
 
-_PARSER = Parser(Language(tree_sitter_bash.language()))
+_BASH = Language(tree_sitter_bash.language())
 _GROUPS = {
     *("program", "list", "pipeline", "subshell", "compound_statement", "negated_command", "do_group"),
     *("if_statement", "elif_clause", "else_clause", "while_statement", "variable_assignments"),
@@ -51,7 +56,7 @@ _REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 _SUBSTITUTIONS = {"command_substitution", "process_substitution"}
 _RESERVED = {"!", "{", "}", "[[", "if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done"}
 _RESERVED |= {"case", "esac", "select", "function", "coproc"}
-_PLAIN_EXPANSION = re.compile(rb"\s*\$\{\w+\}")
+_PLAIN_EXPANSION = re.compile(r"\s*\$\{\w+\}", re.ASCII)
 # In a word's text, NUL stands for a substitution or an expansion that was dealt with as a node.
 _PIECE = re.compile(
     r"""'(?P<single>[^']*)' | "(?P<double>(?:\\.|[^"\\])*)" | \\(?P<escaped>.)
@@ -65,15 +70,26 @@ _UNPREDICTABLE = re.compile(r"^[^{]*\{(?=.*\}).*(?:,|\.\.)|^[^\[]*\[.*\]|(?:^|/)
 # tree-sitter loses the `-` of `python - <<E`, and fails on `<<E 2>&1 | tail`.
 _LOST_DASH = re.compile(rb"(?<= )-(?= <<)")
 _MERGE_BEFORE_PIPE = re.compile(rb"""(<<-? ?(['"]?)\w+\2 )2>&1(?= (?:\||&&))""")
+# Its scanner can crash on a character past ASCII. To bash each is just part of a word, as a comma is.
+_ASCII = bytes(range(128)) + b"," * 128
 
 
 def parse(line: str) -> Script:
     source = line.encode(errors="replace")
     if len(source) > MAX_BYTES:
         return Script(doubt=f"it is longer than {MAX_BYTES // 1024} KiB")
+    if source.count(b"|") > MAX_PIPES:
+        return Script(doubt=f"it has more than {MAX_PIPES:,} pipes")
     # The parser's copy has the same length, and words are still read from the source.
-    eased = _MERGE_BEFORE_PIPE.sub(rb"\1    ", _LOST_DASH.sub(b"_", source))
-    root = _PARSER.parse(eased).root_node
+    eased = _MERGE_BEFORE_PIPE.sub(rb"\1    ", _LOST_DASH.sub(b"_", source.translate(_ASCII)))
+    reads = count()
+
+    def read(offset: int, _: object) -> bytes:
+        return eased[offset : offset + _READ_BYTES] if next(reads) < _MAX_READS else b""
+
+    root = Parser(_BASH).parse(read).root_node
+    if next(reads) > _MAX_READS:
+        return Script(doubt=_INTRICATE)
     if root.descendant_count > MAX_NODES:
         return Script(doubt=f"it has more than {MAX_NODES:,} pieces")
     reader = _Reader(source, eased)
@@ -91,9 +107,13 @@ class _Reader:
 
     def read(self, root: Node) -> Script:
         # A long `&&` list is as deep as it is long, so this is a loop and not a recursion.
-        stack = [root]
+        stack, nested = [root], 0
         while stack:
-            self._visit(stack.pop())
+            node = stack.pop()
+            nested += node.end_byte - node.start_byte if node.type in _SUBSTITUTIONS else 0
+            if nested > _MAX_NESTED_BYTES:
+                return Script(doubt=_INTRICATE)
+            self._visit(node)
             stack += reversed(self._pending)
             self._pending.clear()
         return self._script
@@ -270,10 +290,10 @@ class _Reader:
             elif node.type not in ("expansion", "arithmetic_expansion"):
                 inside += node.children[::-1]
                 continue
-            elif not _PLAIN_EXPANSION.fullmatch(node.text or b""):
+            elif not _PLAIN_EXPANSION.fullmatch(self._text(node)):
                 # Arithmetic and subscripts evaluate a variable's value, which can hold a command.
                 self._opaque(node, node.type.replace("_", " "))
-            opener = node.children[0].text or b""
+            opener = self._source[node.children[0].start_byte : node.children[0].end_byte]
             pieces.append(self._source[start : node.start_byte + len(opener) - len(opener.lstrip())])
             start = node.end_byte
         return b"\0".join([*pieces, self._source[start:end]]).decode(errors="replace")

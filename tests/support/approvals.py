@@ -8,7 +8,7 @@ from tests.support.mock_model import call, calls, say
 def step(daemon, mock, *made, answer="no", reason=None):
     """A string is a shell line. Returns the approvals `asked`, and what the model was `told` of each call."""
     made = [call("shell", command=one) if isinstance(one, str) else one for one in made]
-    mock.script(calls(*made), say("done"))
+    mock.script(calls(*made, piece=10_000), say("done"))
     daemon.send("message", text="go")
     asked = []
     while True:
