@@ -10,7 +10,14 @@ from agentd.errors import UsageError, suggestion
 from agentd.events import Events
 from agentd.model import Model
 from agentd.providers.keys.lookup import Keys
-from agentd.providers.presets import Provider, find_provider, presets, provider_name, provider_names
+from agentd.providers.presets import (
+    Provider,
+    find_provider,
+    plain_name,
+    presets,
+    provider_name,
+    provider_names,
+)
 from agentd.settings import Settings
 
 if TYPE_CHECKING:
@@ -45,6 +52,7 @@ class Models:
         """Does no I/O. The same name gives the same model until its provider's settings change."""
         kind, model = self.split(name)
         name = f"{kind}:{model}"
+        self._check_tables(kind)
         if kind in self.others:
             if name not in self._open:
                 self._open[name] = self.wrap(self.others[kind](model))
@@ -107,6 +115,18 @@ class Models:
             f"{name[:80]!r} does not start with a provider.{hint} "
             f"Name a model as PROVIDER:NAME, with one of {', '.join(known)}."
         )
+
+    def _check_tables(self, kind: str) -> None:
+        """A table that is passed over in silence could send a private chat to the preset's address."""
+        tables = self._settings.providers
+        if kind in self.others and kind in tables and tables[kind].base_url:
+            raise UsageError(f"The name {kind} is built in. Give [providers.{kind}] another.")
+        for name, table in tables.items() if kind not in tables else ():
+            if plain_name(name) == plain_name(kind) and not table.preset:
+                raise UsageError(
+                    f"[providers.{name}] is not the table of {kind}. Spell it [providers.{kind}], "
+                    f"or name the model {name}:NAME."
+                )
 
     def _meant(self, name: str) -> str:
         first, slash, rest = name.partition("/")

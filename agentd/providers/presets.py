@@ -102,8 +102,11 @@ def provider_names(settings: Settings) -> list[str]:
 def provider_name(typed: str, settings: Settings) -> str | None:
     """Case and punctuation do not matter, so `llama.cpp` and `LM-Studio` are found."""
     names = provider_names(settings)
-    plain = {"".join(filter(str.isalnum, name.lower())): name for name in names}
-    return typed if typed in names else plain.get("".join(filter(str.isalnum, typed.lower())))
+    return typed if typed in names else {plain_name(name): name for name in names}.get(plain_name(typed))
+
+
+def plain_name(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def turned_off_by(model: str, patterns: list[str]) -> str | None:

@@ -65,6 +65,7 @@ class _Step(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 class Recorder:
     def __init__(self, path: str, root: Path, secrets: Secrets) -> None:
+        path = os.path.expanduser(path)
         self._path, self._root, self._secrets = path, root, secrets
         self._last: Request | None = None
         try:

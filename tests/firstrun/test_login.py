@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 
 from agentd.errors import UsageError
-from agentd.providers.keys.login import _tidy
+from agentd.providers.keys.login import _typed_key
+from agentd.providers.keys.lookup import Keys
 from agentd.providers.keys.store import key_file, load_key, stored_keys
+from agentd.providers.presets import Provider
+from agentd.secrets import Secrets
 from agentd.storage import write_private
 from tests.support.daemon import AGENT
 from tests.support.mock_model import MockModel, call, calls, hold, say
@@ -92,14 +95,15 @@ def test_a_key_given_as_an_argument_is_not_repeated(agent, words):
 @pytest.mark.parametrize(
     "typed", [f"\ufeff{KEY}\r\n", f' "{KEY}" ', f"export OPENAI_API_KEY='{KEY}'", f"Bearer {KEY}"]
 )
-def test_a_key_is_read_as_people_paste_it(typed):
-    assert _tidy(typed) == KEY
+@pytest.mark.anyio
+async def test_a_key_is_read_as_people_paste_it(typed):
+    assert _typed_key(typed) == await Keys(Secrets()).find(Provider(name="p", api_key=typed)) == KEY
 
 
 @pytest.mark.parametrize("typed", ["", "two words", f"{KEY}\n{KEY}", f"{KEY}…", "k" * 9000])
 def test_what_is_no_key_is_refused(typed):
     with pytest.raises(UsageError, match="Copy it again"):
-        _tidy(typed)
+        _typed_key(typed)
 
 
 def test_version_1_is_read():

@@ -151,3 +151,8 @@ def test_ollama_is_asked_about_several_models_at_once(agent, mock):
     agent.configure(f'[providers.ollama]\nbase_url = "{mock.url}"')
     listed = agent.chat().command("/models ollama")["data"]["models"]
     assert [model["tools"] for model in listed] == [True] * 4 and not together.broken
+
+
+def test_a_recording_s_path_may_start_with_a_tilde(agent):
+    assert agent.run("go", "--record=~/run.jsonl").stdout == "ok\n"
+    assert agent.cli("run", "go", "--model", "replay:~/run.jsonl").stdout == "ok\n"

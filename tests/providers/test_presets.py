@@ -225,6 +225,17 @@ def test_a_bad_definition_is_explained(given, complaint):
         find_provider("mine", Settings(providers={"mine": ProviderSettings(**given)}))
 
 
+@pytest.mark.parametrize(
+    ("table", "model"), [("OpenAI", "openai:m"), ("lm-studio", "lmstudio:m"), ("local", "local:m")]
+)
+def test_a_table_that_only_looks_like_the_provider_s_is_not_passed_over(table, model):
+    models = Models(Settings(providers={table: ProviderSettings(base_url="https://own.example")}), Events())
+    models.others["local"] = lambda name: None
+    with pytest.raises(UsageError, match=rf"\[providers.{table}\]"):
+        models.open(model)
+    assert table == "local" or models.open(f"{table}:m").provider.base_url == "https://own.example"
+
+
 def test_a_silently_cut_prompt_is_noticed(agent, mock):
     mock.script(say("ok", usage=(4096, 1)), say("ok"))
     assert "OLLAMA_CONTEXT_LENGTH" in agent.run("word " * 7200).stderr

@@ -7,13 +7,12 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from agent_protocol.daemon_lines import Channel
-from agentd.conversation import Reply, ToolCall, Usage
+from agentd.conversation import Reply, ToolCall, Usage, too_deep
 from agentd.providers.failures import Failure
 from agentd.session.tokens import BYTES_PER_TOKEN
 
 Stop = Literal["done", "length", "refusal", "paused"]
 MAX_REPLY_CHARACTERS = 32_000_000
-_MAX_DEPTH = 100
 
 
 class OpenCall:
@@ -105,16 +104,6 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) and not too_deep(value) else None
-
-
-def too_deep(value: Any) -> bool:
-    """Whether storing it or sending it back might exhaust the stack."""
-    level = [value]
-    for _ in range(_MAX_DEPTH):
-        holders = [item.values() if isinstance(item, dict) else item for item in level]
-        if not (level := [item for holder in holders for item in holder if isinstance(item, dict | list)]):
-            return False
-    return True
 
 
 def tokens(record: Any, *path: str) -> int | None:

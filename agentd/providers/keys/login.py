@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agentd.errors import UsageError, UserError, suggestion
 from agentd.providers.failures import Failure
-from agentd.providers.keys.lookup import given_key_source
+from agentd.providers.keys.lookup import bare_key, given_key_source
 from agentd.providers.keys.store import delete_keys, save_key, stored_keys
 from agentd.providers.models import Models
 from agentd.providers.presets import Provider, default_models, presets, provider_name, provider_names
@@ -37,7 +37,7 @@ def named_provider(typed: str, settings: Settings) -> str:
 
 async def log_in(models: Models, provider: Provider, typed: str, *, check: bool = True) -> str:
     """Checks and stores the key, and says what was done."""
-    key = _tidy(typed)
+    key = _typed_key(typed)
     models.secrets.add(key)
     verdict = "It was not checked."
     if check:
@@ -94,10 +94,8 @@ async def _check_key(models: Models, provider: Provider) -> bool:
     return answered
 
 
-def _tidy(typed: str) -> str:
-    """A key is often copied with its line of a .env file or of a header."""
-    key = typed.strip().removeprefix("\ufeff")
-    key = re.sub(r"\A(?:(?:export\s+)?\w+_(?:KEY|TOKEN)\s*=\s*|Bearer\s+)", "", key).strip("\"'")
+def _typed_key(typed: str) -> str:
+    key = bare_key(typed)
     if not re.fullmatch(rf"[!-~]{{1,{MAX_KEY}}}", key):
         raise UsageError(
             f"That is not a key, which is one word of at most {MAX_KEY:,} ASCII characters. Copy it again."

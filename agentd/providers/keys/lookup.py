@@ -1,6 +1,7 @@
 """The one place where a provider's API key is looked up."""
 
 import os
+import re
 import subprocess
 
 import anyio
@@ -26,7 +27,7 @@ class Keys:
         source = repr((provider.address, provider.api_key, provider.api_key_env, provider.api_key_command))
         async with self._lock:
             if source not in self._found:
-                key = (await _look_up(provider) or "").strip()
+                key = bare_key(await _look_up(provider) or "")
                 self._secrets.add(key)
                 if not (key.isascii() and key.isprintable()):
                     raise UsageError(
@@ -39,6 +40,12 @@ class Keys:
     def forget(self) -> None:
         """After a login, a logout or a refused key."""
         self._found.clear()
+
+
+def bare_key(text: str) -> str:
+    """A key is often copied with its quotes, or with its line of a .env file or of a header."""
+    key = text.strip().removeprefix("\ufeff")
+    return re.sub(r"\A(?:(?:export\s+)?\w+_(?:KEY|TOKEN)\s*=\s*|Bearer\s+)", "", key).strip("\"'")
 
 
 def given_key_source(provider: Provider) -> str | None:
