@@ -32,6 +32,7 @@ On the mock:
 import contextlib
 import json
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -188,8 +189,6 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, request, address):
-        import sys
-
         if not isinstance(sys.exception(), OSError):
             self.mock.rejected.append(f"The mock or a computed reply failed: {sys.exception()!r}")
 
