@@ -53,7 +53,7 @@ class Claim:
         self.listener = listener
         self._record = record
 
-    def holds(self, session: str) -> None:
+    def record_session(self, session: str) -> None:
         if session != self.server.session:
             self.server = msgspec.structs.replace(self.server, session=session)
             data = msgspec.json.encode(self.server)

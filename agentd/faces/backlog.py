@@ -47,9 +47,8 @@ def unsent_event(details: Details, seq: int) -> Event:
 class Backlog:
     """Takes every line in order. A snapshot's lines keep their own `seq`, so it too only rises."""
 
-    def __init__(self, kept_bytes: int = KEPT_BYTES) -> None:
+    def __init__(self) -> None:
         self.seq = 0
-        self._kept_bytes = kept_bytes
         self._ready: Ready | None = None
         self._recent: deque[bytes] = deque()
         self._recent_bytes = 0
@@ -57,7 +56,7 @@ class Backlog:
         self._shown_bytes = 0
         self._state: dict[object, DaemonLine] = {}
         self._writing: list[Delta] = []
-        self._unclaimed: tuple[str, ...] = ()
+        self._undelivered: tuple[str, ...] = ()
 
     def add(self, line: DaemonLine) -> bytes:
         """Returns the line's bytes."""
@@ -67,15 +66,15 @@ class Backlog:
             return data
         self._recent.append(data)
         self._recent_bytes += len(data)
-        while self._recent_bytes > self._kept_bytes:
+        while self._recent_bytes > KEPT_BYTES:
             self._recent_bytes -= len(self._recent.popleft())
         self._track(line, len(data))
         return data
 
-    def claimed(self) -> None:
+    def mark_delivered(self) -> None:
         """A client has every line so far. Until one does, handed-back texts stay in the snapshot."""
-        if self._unclaimed and isinstance(queue := self._state[Queue], Queue):
-            self._unclaimed, self._state[Queue] = (), replace(queue, returned=())
+        if self._undelivered and isinstance(queue := self._state[Queue], Queue):
+            self._undelivered, self._state[Queue] = (), replace(queue, returned=())
 
     def opening(self, since: int | None) -> bytes:
         """`ready`, and then every line after `since` or else a snapshot."""
@@ -104,8 +103,8 @@ class Backlog:
             case Status() | Preferences() | Activity() | Turn(phase="start"):
                 self._state[type(line)] = line
             case Queue():
-                self._unclaimed += line.returned
-                self._state[Queue] = replace(line, returned=self._unclaimed)
+                self._undelivered += line.returned
+                self._state[Queue] = replace(line, returned=self._undelivered)
             case Turn():
                 self._state.pop(Turn, None)
                 self._writing.clear()

@@ -20,19 +20,19 @@ _CUT = "The terminal cut that line at 4,095 bytes, so it was not sent. Put the t
 class Keyboard:
     def __init__(self) -> None:
         self.terminal = os.isatty(0)
-        self.ended = False
+        self._closed = False
         self._splitter = LineSplitter()
         self._lines: deque[bytes | BadLine] = deque()
 
     @property
-    def unread(self) -> bool:
-        return bool(self._lines)
+    def ended(self) -> bool:
+        return self._closed and not self._lines
 
     async def line(self) -> str | BadLine | None:
         """None at the end of input. On a terminal a blank line counts, since Enter is an answer there."""
-        while not self._lines and not self.ended:
+        while not self._lines and not self._closed:
             data = await read_some(0)
-            self.ended = not data
+            self._closed = not data
             if self.terminal and len(data) > _TERMINAL_LINE_BYTES:
                 return BadLine("too_large", _CUT)
             self._lines.extend(self._splitter.feed(data))
@@ -50,12 +50,12 @@ class Keyboard:
         """Waits for the keyboard to fall quiet, and returns what was typed, so that it answers nothing."""
         typed = b""
         with self._mode(off=termios.ICANON):
-            while self.terminal and not self.ended:
+            while self.terminal and not self._closed:
                 with anyio.move_on_after(QUIET_SECONDS) as quiet:
                     data = await read_some(0)
                 if quiet.cancelled_caught:
                     break
-                self.ended = not data
+                self._closed = not data
                 typed += data
         return typed.decode(errors="replace").strip()
 

@@ -53,19 +53,17 @@ async def serve_plain(chat: Chat, stdout: int, task: str | None = None) -> int:
 class _Plain:
     def __init__(self, chat: Chat, printer: Printer, task: str | None) -> None:
         self.printer = printer
+        self.room = printer.room
         self._chat = chat
         self._task = task
         self._keyboard = Keyboard()
         self._interactive = self._keyboard.terminal and task is None
         self._questions: dict[str, Approval | Choice] = {}
-        self._unanswered = 0
+        self._results_owed = 0
         self._prompted = False
         self._stopping = False
         # Cancelled whenever the daemon's news changes what the keyboard is for.
         self._reading = anyio.CancelScope()
-
-    async def room(self) -> None:
-        await self.printer.room()
 
     def send(self, line: DaemonLine) -> None:
         self.printer.send(line)
@@ -79,7 +77,7 @@ class _Plain:
                     self._reading.cancel()
                 self._questions.pop(line.id, None)
             case Result() | Turn(phase="end"):
-                self._unanswered -= isinstance(line, Result) and line.ref is not None
+                self._results_owed -= isinstance(line, Result) and line.ref is not None
                 self._stopping = False
                 if not self._questions:
                     self._reading.cancel()
@@ -99,16 +97,15 @@ class _Plain:
 
     async def feed(self) -> None:
         chat = self._chat
-        if self._task is None:
-            if self._interactive:
-                chat.receive(_PERSON)
-                self.printer.say("/help lists the commands; Ctrl-D leaves.", "quiet")
-        else:
+        if self._interactive:
+            chat.receive(_PERSON)
+            self.printer.say("/help lists the commands; Ctrl-D leaves.", "quiet")
+        elif self._task is not None:
             if self._keyboard.terminal and os.isatty(2) and chat.context.settings.approvals != "deny":
                 chat.receive(_PERSON)
             chat.receive(Message(self._task))
             chat.finish()
-        while not self._keyboard.ended or self._keyboard.unread:
+        while not self._keyboard.ended:
             with anyio.CancelScope() as self._reading:
                 if question := next(iter(self._questions.values()), None):
                     await self._ask(question)
@@ -126,13 +123,13 @@ class _Plain:
         return not self._interactive and self._chat.context.questions.can_approve and self._chat.busy
 
     async def _read_line(self) -> None:
-        if self._interactive and not (self._prompted or self._chat.busy or self._unanswered):
+        if self._interactive and not (self._prompted or self._chat.busy or self._results_owed):
             self.printer.prompt("> ", "accent")
             self._prompted = True
         text = await self._line()
         self._prompted = False
         if text:
-            self._unanswered += 1
+            self._results_owed += 1
             self._chat.receive(self._parse(text))
 
     async def _line(self, *, secret: bool = False) -> str | None:

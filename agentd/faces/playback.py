@@ -96,7 +96,7 @@ class _Player:
                 pause = min(pause * _QUESTION_LINES, 2)
             elif isinstance(line, Withdrawn):
                 asked.discard(line.id)
-            await self.outbox.below(BULK_BYTES)
+            await self.outbox.room()
             await anyio.sleep(pause)
         for question_id in sorted(asked):
             self.send(Withdrawn(question_id))

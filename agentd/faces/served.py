@@ -85,7 +85,7 @@ class _Hub:
             line = replace(line, seq=run * SEQS_PER_RUN + line.seq)
         if isinstance(line, Status):
             with suppress(OSError):
-                self._claim.holds(line.session)
+                self._claim.record_session(line.session)
         if isinstance(line, Result) and line.ref in self._askers:
             client, ref = self._askers.pop(line.ref)
             client.results_owed -= 1
@@ -97,7 +97,7 @@ class _Hub:
         for client in self.clients:
             client.write(own if client is asker else data)
         if self.clients:
-            self._backlog.claimed()
+            self._backlog.mark_delivered()
 
     async def accept(self, tasks: TaskGroup) -> None:
         listener = self._claim.listener
@@ -147,7 +147,7 @@ class _Hub:
             return False
         # Nothing is awaited between the two, so no line falls between the past and the future.
         client.write(self._backlog.opening(greeting.since))
-        self._backlog.claimed()
+        self._backlog.mark_delivered()
         self.clients.add(client)
         if greeting.stop:
             self._chat.stop()

@@ -7,15 +7,12 @@ from agentd.chat import Chat
 from agentd.context import NO_MODEL
 from agentd.errors import ExitStatus, UsageError
 from agentd.faces.attend import attend
-from agentd.faces.streams import BULK_BYTES, UNREAD_BYTES, Outbox, read_lines
+from agentd.faces.streams import UNREAD_BYTES, Outbox, read_lines
 
 
 class _JsonLines(Outbox):
     def send(self, line: DaemonLine) -> None:
         self.write(encode_line(line))
-
-    async def room(self) -> None:
-        await self.below(BULK_BYTES)
 
 
 async def serve_json(chat: Chat, stdout: int, task: str | None = None) -> int:

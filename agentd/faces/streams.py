@@ -57,6 +57,9 @@ class Outbox:
             self._buffer += data
             self._filled.set()
 
+    async def room(self) -> None:
+        await self.below(BULK_BYTES)
+
     async def below(self, size: int) -> None:
         while len(self._buffer) > size:
             await self._drained.wait()

@@ -32,12 +32,12 @@ def main(arguments: Namespace) -> int:
     root = find_project(launch.cwd).root
     if arguments.stop:
         return _stop(live.find_server(name, root))
-    let_go = _detach() if arguments.detach else lambda: None
+    release_parent = _detach() if arguments.detach else lambda: None
 
     def on_ready() -> None:
         join = f"agent attach {shlex.quote(name)}"
         print(harmless(f"Serving {name} as process {os.getpid()}. Join it with: {join}"), file=sys.stderr)
-        let_go()
+        release_parent()
 
     from agentd.compose import open_chat
     from agentd.faces.served import serve_socket
@@ -60,7 +60,7 @@ def _detach() -> Callable[[], None]:
     os.close(waiting)
     os.setsid()
 
-    def let_go() -> None:
+    def release_parent() -> None:
         # ssh, and whoever else reads our output, waits until every copy of it is closed.
         nowhere = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2):
@@ -68,7 +68,7 @@ def _detach() -> Callable[[], None]:
         os.write(ready, b"!")
         os.close(ready)
 
-    return let_go
+    return release_parent
 
 
 def _stop(server: live.Server) -> int:

@@ -62,23 +62,19 @@ class Peer:
 
     async def request(self, method: str, params: Json) -> Any:
         """Raises RpcError if the client answers with one."""
-        request_id, answered = next(self._ids), anyio.Event()
-        answers: list[_Message] = []
-
-        def settle(message: _Message) -> None:
-            answers.append(message)
-            answered.set()
-
-        self._waiting[request_id] = settle
+        request_id = next(self._ids)
+        sender, receiver = anyio.create_memory_object_stream[_Message](1)
+        self._waiting[request_id] = sender.send_nowait
         self._send(id=request_id, method=method, params=params)
         try:
-            await answered.wait()
+            with sender, receiver:
+                answer = await receiver.receive()
         finally:
             if self._waiting.pop(request_id, None):
                 self.notify("$/cancel_request", {"requestId": request_id})
-        if (error := answers[0].error) is not None:
-            raise RpcError(error.get("code", INTERNAL_ERROR), str(error.get("message")))
-        return answers[0].result
+        if answer.error is not None:
+            raise RpcError(answer.error.get("code", INTERNAL_ERROR), str(answer.error.get("message")))
+        return answer.result
 
     def receive(self, line: bytes | BadLine, tasks: TaskGroup) -> None:
         try:

@@ -16,7 +16,7 @@ from agentd.faces.acp import options
 from agentd.faces.acp.editor import Editor
 from agentd.faces.acp.rpc import INTERNAL_ERROR, INVALID_PARAMS, Json, RpcError
 from agentd.faces.acp.updates import Updates
-from agentd.faces.streams import BULK_BYTES, Outbox
+from agentd.faces.streams import Outbox
 from agentd.session.entries import MessageEntry
 
 
@@ -32,9 +32,9 @@ class Thread:
     def __init__(self, chat: Chat, editor: Editor, outbox: Outbox) -> None:
         self.chat = chat
         self.closed = anyio.Event()
+        self.room = outbox.room
         self._context = chat.context
         self._editor = editor
-        self._outbox = outbox
         self._updates = Updates(editor.place, notices=editor.capabilities.offers("session", "notices"))
         # Until the editor has learnt the session's id, it would drop an update.
         self._held: list[Json] | None = []
@@ -45,9 +45,6 @@ class Thread:
         self._cancels = 0
         self._asking: dict[str, anyio.CancelScope] = {}
         self._changed = anyio.Event()
-
-    async def room(self) -> None:
-        await self._outbox.below(BULK_BYTES)
 
     def send(self, line: DaemonLine) -> None:
         self._changed.set()
