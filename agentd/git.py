@@ -33,7 +33,7 @@ _OPTIONS = {
 # Others, `add` for one, cannot be kept from running git inside a submodule.
 _PLUMBING = re.compile(
     r"(?:cat|merge)-file|(?:ls|read|write|commit)-tree|(?:checkout|update)-index|rev-(?:list|parse)"
-    r"|(?:update|show|for-each)-ref|ls-files|hash-object|check-ignore|pack-objects|prune-packed|init|config"
+    r"|(?:update|show|for-each)-ref|ls-files|hash-object|check-ignore|pack-objects|prune-packed|init|config|version"
 )
 
 
@@ -59,7 +59,7 @@ async def git(
     variables = inherited | _VARIABLES | dict(env or {})
     # Filters and hooks have names that the repository chooses, so they are looked up to be turned off.
     listing = [program, "config", "-z", "--name-only", "--get-regexp", r"^(filter|hook)\..*\."]
-    settings = dict(_ALWAYS)
+    settings: dict[str, str] = {}
     named = b"" if own else (await run(listing, cwd=folder, env=variables)).stdout
     for key in os.fsdecode(named).split("\0")[:-1]:
         name = key.rpartition(".")[0]
@@ -69,5 +69,7 @@ async def git(
     for index, (key, value) in enumerate(settings.items(), first):
         variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
-    argv = [program, subcommand, *_OPTIONS.get(subcommand, ()), *arguments]
+    # Git reads those variables only from 2.31 on, but they alone can carry a name that has an `=` in it.
+    always = (word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}"))
+    argv = [program, *always, subcommand, *_OPTIONS.get(subcommand, ()), *arguments]
     return await run(argv, cwd=folder, env=variables, input=input)

@@ -5,9 +5,10 @@ A snapshot is a commit with no parent. Only the last has a ref, so git's own cle
 
 import fcntl
 import os
+import re
 import shutil
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
@@ -22,6 +23,10 @@ from agentd.storage import private_dir, state_dir, write_private
 
 MAX_LOOSE_OBJECTS = 1000
 DAY_SECONDS = 86_400
+# Past this many new files, one pack is far quicker than as many loose objects.
+_PACKED = 500
+# Git compares each object that it adds to a pack with all before it, so one large pack takes quadratic time.
+_FILES_PER_PACK = 5000
 _SETUP = {
     "config": "[core]\nrepositoryformatversion = 0\ncompression = 1\nprotectNTFS = false\nquotePath = false\n"
     "[user]\nname = agentd\nemail = agentd@localhost\n",
@@ -97,6 +102,15 @@ class SnapshotStore:
             (self.folder / "index.lock").unlink(missing_ok=True)
             yield os.fstat(lock.fileno())
 
+    async def add(self, paths: Sequence[str]) -> None:
+        """Stores the files, and puts them in the index."""
+        # Before 2.37, git would write a pack for each file.
+        packs = len(paths) > _PACKED and await self._git_version() >= [2, 37]
+        env = {"GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=0'"} if packs else {}
+        for start in range(0, len(paths), _FILES_PER_PACK):
+            words = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"
+            await self.run(*words, input=joined(paths[start : start + _FILES_PER_PACK]), env=env)
+
     async def size(self) -> int:
         return await anyio.to_thread.run_sync(_size, self.folder)
 
@@ -117,6 +131,9 @@ class SnapshotStore:
             elif self.last:
                 await self._keep_since(time.time() - days * DAY_SECONDS)
             return max(before - await self.size(), 0)
+
+    async def _git_version(self) -> list[int]:
+        return [int(number) for number in re.findall(rb"\d+", await self.run("version"))[:2]]
 
     async def _keep_since(self, since: float) -> None:
         made = await self._snapshots()
@@ -166,6 +183,10 @@ def explained() -> Iterator[None]:
 
 def read_if_there(path: Path) -> bytes:
     return path.read_bytes() if os.path.isfile(path) else b""
+
+
+def joined(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def _size(folder: Path) -> int:

@@ -19,7 +19,7 @@ from msgspec import Struct
 from agentd.errors import UserError
 from agentd.git import git
 from agentd.project import Project
-from agentd.session.snapshot_store import SnapshotStore, read_if_there
+from agentd.session.snapshot_store import SnapshotStore, joined, read_if_there
 from agentd.session.untouched import Untouched
 from agentd.storage import cache_dir, state_dir, write_private
 
@@ -27,10 +27,6 @@ VERSION = 1
 MAX_FILE_BYTES = 10 * 1024**2
 MAX_NEW_BYTES = 2 * 1024**3
 MAX_NEW_FILES = 200_000
-# Past this many new files, one pack is far quicker than as many loose objects.
-_PACKED = 500
-# Git compares each object that it adds to a pack with all before it, so one large pack takes quadratic time.
-_FILES_PER_PACK = 5000
 _EMPTY_BLOB = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 _IGNORED_OUTSIDE_REPOSITORIES = b"node_modules/\n.venv/\n__pycache__/\n"
 
@@ -177,11 +173,8 @@ class Snapshots:
         if last and not stored and not gone and manifest == before:
             return last
         if gone:
-            await self.store.run("update-index", "-z", "--force-remove", "--stdin", input=_joined(gone))
-        packing = {"GIT_CONFIG_PARAMETERS": "'core.bigFileThreshold=0'"} if len(stored) > _PACKED else {}
-        for start in range(0, len(stored), _FILES_PER_PACK):
-            words = "update-index", "-z", "--add", "--remove", "--replace", "--stdin"
-            await self.store.run(*words, input=_joined(stored[start : start + _FILES_PER_PACK]), env=packing)
+            await self.store.run("update-index", "-z", "--force-remove", "--stdin", input=joined(gone))
+        await self.store.add(stored)
         tree = (await self.store.run("write-tree")).decode().strip()
         # Unlike msgspec, json carries the lone surrogates of a name that is not UTF-8.
         message = json.dumps(
@@ -208,7 +201,7 @@ class Snapshots:
 
     async def _stage(self, files: Mapping[str, Version], variables: Mapping[str, str]) -> None:
         rows = (f"{version.mode} {version.blob}\t{path}" for path, version in files.items())
-        await self.store.run("update-index", "-z", "--index-info", input=_joined(rows), env=variables)
+        await self.store.run("update-index", "-z", "--index-info", input=joined(rows), env=variables)
 
     async def _manifest(self, snapshot: str) -> _Manifest:
         if snapshot not in self._manifests:
@@ -251,7 +244,3 @@ def _lstat(path: str) -> os.stat_result | None:
 
 def _split(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
-
-
-def _joined(paths: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{path}\0" for path in paths))

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from agentd.action import Action, Reach, Tool, ToolError
 from agentd.sandbox.sandbox import Sandbox
 from agentd.session.session import Session
-from agentd.tools.define import DefinedTool
+from agentd.tools.define import DefinedTool, without_nulls
 from agentd.tools.masks import Masks
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _tidy_edits(given: dict[str, Any]) -> dict[str, Any]:
             return given
 
     def renamed(edit: dict[str, Any]) -> dict[str, Any]:
-        fields = {key: value for key, value in edit.items() if value is not None}
+        fields = without_nulls(edit)
         # A field's own name wins, so that a stray `new_path` does not become the new text.
         aliases = {
             "all" if key == "replace_all" else key[:3]: value

@@ -12,64 +12,51 @@ from agentd.model import ToolSpec
 
 _A = TypeVar("_A", bound=Struct)
 # Every request carries the schema, so it leaves out what only an error message needs.
-_UNSAID = {"title", "default", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
+_LEFT_OUT = {"title", "default", "minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
 # Other agents' tools take these. An unknown argument is ignored, but without these a call would do harm.
-_WEIGHTY = ("append", "cwd", "workdir", "working_directory", "directory", "dry_run")
+_UNSAFE_TO_IGNORE = ("append", "cwd", "workdir", "working_directory", "directory", "dry_run")
 
 
-class DefinedTool(Generic[_A]):
+class DefinedTool(Struct, Generic[_A], eq=False, dict=True):
     """`tidy` may mend a model's usual slips before the arguments are checked."""
 
-    def __init__(
-        self,
-        name: str,
-        description: str,
-        arguments: type[_A],
-        prepare: Callable[[_A], Awaitable[Action]],
-        *,
-        mutates: bool = False,
-        optional: bool = False,
-        tidy: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
-    ) -> None:
-        self._name = name
-        self._description = description
-        self._arguments = arguments
-        self._prepare = prepare
-        self._tidy = tidy
-        self.mutates = mutates
-        self.optional = optional
+    name: str
+    description: str
+    arguments: type[_A]
+    make_action: Callable[[_A], Awaitable[Action]]
+    mutates: bool = False
+    optional: bool = False
+    tidy: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     @cached_property
     def spec(self) -> ToolSpec:
-        (root,), definitions = msgspec.json.schema_components([self._arguments], ref_template="{name}")
-        return ToolSpec(self._name, self._description, _plain(root, definitions))
+        (root,), definitions = msgspec.json.schema_components([self.arguments], ref_template="{name}")
+        return ToolSpec(self.name, self.description, _plain(root, definitions))
 
     async def prepare(self, arguments: dict[str, Any]) -> Action:
-        given = _without_nulls(arguments)
+        given = without_nulls(arguments)
         try:
-            for name in _WEIGHTY if self.mutates else ():
+            for name in _UNSAFE_TO_IGNORE if self.mutates else ():
                 if (
                     given.get(name, ".") not in (".", "", False)
-                    and name not in self._arguments.__struct_fields__
+                    and name not in self.arguments.__struct_fields__
                 ):
                     raise msgspec.ValidationError(f"there is no {name}")
-            checked = msgspec.convert(
-                self._tidy(given) if self._tidy else given, self._arguments, strict=False
-            )
+            checked = msgspec.convert(self.tidy(given) if self.tidy else given, self.arguments, strict=False)
         except msgspec.ValidationError as error:
             schema = self.spec.parameters
             names = (name if name in schema["required"] else f"{name}?" for name in schema["properties"])
-            raise ToolError(f"Bad arguments: {error}. {self._name} takes {{{', '.join(names)}}}.") from None
-        return await self._prepare(checked)
+            raise ToolError(f"Bad arguments: {error}. {self.name} takes {{{', '.join(names)}}}.") from None
+        return await self.make_action(checked)
 
 
-def _without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
+def without_nulls(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
     """With no references and no nullable unions, which many servers reject."""
-    plain = {key: value for key, value in schema.items() if key not in _UNSAID}
+    plain = {key: value for key, value in schema.items() if key not in _LEFT_OUT}
     if reference := plain.pop("$ref", None):
         return _plain(definitions[reference], definitions) | plain
     choices = [choice for choice in plain.get("anyOf", ()) if choice != {"type": "null"}]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 import time
@@ -11,10 +12,11 @@ import pytest
 
 from agentd.errors import UserError
 from agentd.project import find_project
-from agentd.session import snapshot_store, snapshots, untouched
+from agentd.session import snapshot_store, untouched
 from agentd.session.snapshots import Snapshots
 from tests.support.mock_model import call, calls
 from tests.support.sessions import FREE, data, notices, refusal
+from tests.support.tool_use import git, repository
 
 pytestmark = pytest.mark.anyio
 FIXTURE = Path(__file__).parents[1] / "fixtures/undo-v1.tar.gz"
@@ -83,12 +85,29 @@ async def test_git_decides_in_any_doubt(taker, gits, project, monkeypatch):
         assert gits == ["status"], name
 
 
-async def test_many_new_files_are_stored_in_several_packs(taker, project, monkeypatch):
-    monkeypatch.setattr(snapshots, "_FILES_PER_PACK", 200)
-    for number in range(501):
+def pretend_git(folder, monkeypatch, prelude):
+    """Puts a git on the PATH that first runs a line of shell."""
+    (folder / "git").write_text(f'#!/bin/sh\n{prelude}\nexec {shutil.which("git")} "$@"\n')
+    (folder / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+@pytest.mark.parametrize(("version", "packs"), [("2.37.0", 3), ("2.34.1", 0)])
+async def test_many_new_files_are_stored_in_a_few_packs(taker, project, home, monkeypatch, version, packs):
+    pretend_git(home, monkeypatch, f'case "$*" in *" version") echo git version {version}; exit; esac')
+    monkeypatch.setattr(snapshot_store, "_PACKED", 5)
+    monkeypatch.setattr(snapshot_store, "_FILES_PER_PACK", 3)
+    for number in range(7):
         (project / str(number)).write_text(str(number))
     assert set(await taker.files(await taker.take())) == set(os.listdir(project))
-    assert len(list(taker.store.folder.glob("objects/pack/*.pack"))) == 3
+    assert len(list(taker.store.folder.glob("objects/pack/*.pack"))) == packs
+
+
+async def test_a_git_before_2_31_runs_none_of_the_repositorys_programs(project, home, monkeypatch):
+    git(repository(project), "config", "core.fsmonitor", "touch ran")
+    pretend_git(home, monkeypatch, "unset GIT_CONFIG_COUNT")
+    await Snapshots(find_project(str(project))).take()
+    assert not (project / "ran").exists()
 
 
 async def test_packing_loses_nothing_and_forgetting_only_the_old(taker, project, monkeypatch):
