@@ -67,6 +67,8 @@ def test_how_long_an_answer_lasts(agent, mock, project, tmp_path, grants):
         assert asks == [False] * lasting + [True] * (3 - lasting), answer
         assert (grants.exists() and approval["pattern"] in grants.read_text()) == (lasting > 1)
     assert not list(project.iterdir())
+    daemons[0].command("/new")
+    assert step(daemons[0], mock, "no-such-session 3").asked
 
 
 def test_many_daemons_lose_no_grant_and_break_no_chain(agent, mock, project, grants):

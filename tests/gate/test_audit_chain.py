@@ -1,5 +1,6 @@
 import hashlib
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from agent_protocol.daemon_lines import Event
+from agentd.errors import UserError
 from agentd.gate.audit import Audit, head_path, log_path
 from agentd.gate.verify import verify
 from agentd.project import find_project
@@ -95,6 +97,17 @@ def test_a_writer_that_died_in_a_record_breaks_nothing(log, kept, records, torn)
     log.write("after")
     checked = verify(log.key)
     assert (checked.problem, checked.records, checked.torn) == (None, records, torn)
+
+
+def test_a_record_that_does_not_fit_is_taken_back(log):
+    before, limits = log.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 50, limits[1]))
+    try:
+        with pytest.raises(UserError, match="Nothing runs without its record"):
+            log.write("too much")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert log.path.read_bytes() == before
 
 
 def test_racing_writers_lose_no_record_and_no_grant(project):

@@ -14,6 +14,7 @@ from agentd.events import Events
 from agentd.gate.gate import Gate
 from agentd.project import find_project
 from agentd.settings import Settings
+from tests.support.tool_use import git
 
 MODES = ("read-only", "plan", "edit", "auto", "bypass")
 
@@ -154,6 +155,31 @@ def test_git_is_not_read_only_where_the_repository_makes_it_run_a_program(gate, 
     verdict = judge(gate("edit"), "git status")
     assert verdict.decision == "ask" and key in verdict.reasons[0]
     assert not (repository / "ran").exists()
+
+
+def test_nor_is_it_with_a_hook_that_status_runs_or_such_a_submodule(gate, repository):
+    git(repository, "clone", "-q", ".", "sub")
+    git(repository, "add", "sub")
+    assert judge(gate("edit"), "git status").decision == "allow"
+    git(repository / "sub", "config", "core.fsmonitor", "true")
+    assert "core.fsmonitor" in judge(gate("edit"), "git status").reasons[0]
+    (repository / ".git/hooks/post-index-change").touch()
+    assert "post-index-change" in judge(gate("edit"), "git status").reasons[0]
+
+
+def test_a_rule_can_name_a_whole_tool(gate, repository):
+    read = Reads(repository / "a/file")
+    ruled = gate("auto", deny=["search"], ask=["list_dir"])
+    assert [judge(ruled, read, tool).decision for tool in ("search", "list_dir")] == ["deny", "ask"]
+    assert judge(gate("bypass", ask=["list_dir"]), read, "list_dir").decision == "allow"
+
+
+def test_a_shared_folder_lifts_no_cover(repository, home):
+    access = Access(Settings(), find_project(str(repository)))
+    folders = [home / name for name in ("skill", ".config/agentd/skills/a", ".local/state/agentd/sessions")]
+    for folder in folders:
+        access.share(folder)
+    assert [access.reading(folder / "a") for folder in folders] == ["allowed", "allowed", "secret"]
 
 
 def test_a_program_from_the_project_is_not_the_one_in_the_table(gate, repository, monkeypatch):

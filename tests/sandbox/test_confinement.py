@@ -96,6 +96,9 @@ def test_no_network_and_no_host_sockets_without_leave(agent, mock, home, backend
         online, local = connect(tcp.getsockname()), f"cd {live} && {connect('s.sock')}"
         assert tools.shell(online)["data"]["denied"] == "network"
         assert tools.shell(local)["failed"]
+        pair = f"{PYTHON} -Sc 'from socket import *; socketpair(); print(1); socketpair(type=SOCK_DGRAM)'"
+        paired = tools.shell(pair)
+        assert "1\n" in paired["output"] and paired["failed"] == (backend == "landlock")
         tools.daemon.command("/permissions auto")
         for line, reach, fails in (
             (online, "network", False),
@@ -117,9 +120,10 @@ def test_secret_variables_are_withheld(agent, mock, backend):
         "GIT_CONFIG_KEY_0": "a.b",
         "GIT_CONFIG_VALUE_0": "3",
     }
-    agent.env = withheld | kept
+    agent.env = withheld | kept | {"SSH_AUTH_SOCK": "/none"}
     tools = Tools(agent, mock, backend=backend, access='env = ["NPM_*"]')
     names = set(tools.out("compgen -e").split())
+    assert ("SSH_AUTH_SOCK" in names) == (backend in ("container", "off"))
     assert names >= kept.keys() and not names & withheld.keys()
 
 
@@ -297,3 +301,13 @@ def test_a_program_may_tidy_up_after_its_shell_has_died(agent, mock, project, ba
     tools.daemon.send("interrupt")
     assert tools.finish()["summary"] == "stopped"
     assert sorted(path.name for path in project.iterdir()) == ["tidied", "work"]
+
+
+def test_a_named_folder_that_became_a_link_opens_nothing(agent, mock, project, home):
+    plant(home / "shared/data/a", "a\n")
+    plant(home / "other/a")
+    tools = Tools(agent, mock, backend="bubblewrap", access='read = ["~/shared/data"]')
+    assert tools.out("cat ~/shared/data/a") == "a\n"
+    shutil.rmtree(home / "shared/data")
+    (home / "shared/data").symlink_to(home / "other")
+    assert "No such file" in tools.shell("cat ~/shared/data/a")["output"]
