@@ -14,6 +14,7 @@ from agentd.access import GIT_CONTROLS, Access, within
 MAX_SUBMODULES = 64
 
 Right = Literal["read", "write", "none"]
+Stamp = tuple[int, int, int] | None
 
 
 class Place(Struct, frozen=True):
@@ -21,7 +22,7 @@ class Place(Struct, frozen=True):
 
     path: str
     right: Right
-    stamp: int | None
+    stamp: Stamp
     folder: bool
     carved: bool
 
@@ -67,7 +68,7 @@ def make_plan(access: Access, secret_files: list[Path], *, online: bool, read_on
 
 
 @lru_cache(maxsize=4)
-def _places(policy: _Policy, stamps: tuple[int | None, ...]) -> tuple[Place, ...]:
+def _places(policy: _Policy, stamps: tuple[Stamp, ...]) -> tuple[Place, ...]:
     """`stamps` only keys the cache: the answer holds for as long as each path names the same file."""
     rights = _rights(policy)
     pins = _pins(policy, rights)
@@ -109,13 +110,13 @@ def _pins(policy: _Policy, rights: dict[str, Right]) -> set[str]:
     return {folder for folder in folders if within(folder, policy.writable) and not within(folder, guarded)}
 
 
-def _stamp(path: str, *, guarded: bool) -> int | None:
-    """Changes when the path names another file. Deleting a guarded one frees its guard and its inode."""
+def _stamp(path: str, *, guarded: bool) -> Stamp:
+    """Changes when the path names another file, though a new file or link often gets the old one's inode."""
     try:
         status = os.lstat(path)
     except OSError:
         return None
-    return status.st_ino + (status.st_ctime_ns if guarded else 0)
+    return status.st_ino, status.st_mode, status.st_ctime_ns if guarded else 0
 
 
 def _inner_controls(git_dirs: list[Path]) -> Iterator[Path]:

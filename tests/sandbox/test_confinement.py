@@ -304,6 +304,8 @@ def test_a_program_may_tidy_up_after_its_shell_has_died(agent, mock, project, ba
 
 
 def test_a_named_folder_that_became_a_link_opens_nothing(agent, mock, project, home):
+    """With a secret file in a subfolder there is no spare shell, whose mount would keep the inode in use."""
+    plant(project / "api/.env")
     plant(home / "shared/data/a", "a\n")
     plant(home / "other/a")
     tools = Tools(agent, mock, backend="bubblewrap", access='read = ["~/shared/data"]')

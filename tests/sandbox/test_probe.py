@@ -68,7 +68,10 @@ def test_a_bwrap_in_the_project_is_never_run(agent, project):
 
 
 def test_seatbelt_gets_paths_as_parameters_with_the_inner_rule_last():
-    places = (Place('/a "b', "write", 1, True, False), Place('/a "b/.mcp.json', "read", None, False, True))
+    places = (
+        Place('/a "b', "write", (1, 0, 0), True, False),
+        Place('/a "b/.mcp.json', "read", None, False, True),
+    )
     argv = seatbelt.wrapper(Plan(places, (), "/t", "/", online=False))
     assert argv[3:] == ['-DP0=/a "b', '-DP1=/a "b/.mcp.json', "--"] and "network" not in argv[2]
     assert argv[2].endswith('(deny file-write* (subpath (param "P1")))') and '"b' not in argv[2]
