@@ -1,5 +1,6 @@
 """Runs model-written Python in pydantic-monty: another process, with no files, network or environment."""
 
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -23,9 +24,10 @@ class FunctionFailed(Exception):
 
 
 class Interpreter:
-    def __init__(self, session: monty.AsyncMontySession, pure: bool) -> None:
+    def __init__(self, session: monty.AsyncMontySession, pure: bool, megabytes: int) -> None:
         self._session = session
         self._pure = pure
+        self._megabytes = megabytes
         self._printed = monty.CollectString(MAX_PRINTED_BYTES)
 
     @property
@@ -40,7 +42,8 @@ class Interpreter:
             step = await self._session.feed_start(code, inputs=inputs, print_callback=self._printed)
             while not isinstance(step, monty.MontyComplete):
                 step = await self._serve(step, functions or {})
-            return step.output
+            self._check_size(value := step.output)
+            return value
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             raise CodeFailed(error.display("type-msg" if self._pure else "traceback")) from None
         except monty.MontyError as error:
@@ -62,11 +65,31 @@ class Interpreter:
             return await step.resume_not_handled()
         if name not in functions:
             return await step.resume({"exception": NameError(f"name {name!r} is not defined")})
+        self._check_size([step.args, step.kwargs])
         try:
             value = await functions[name](*step.args, **step.kwargs)
         except FunctionFailed as error:
             return await step.resume({"exception": RuntimeError(str(error))})
         return await step.resume({"return_value": value})
+
+    def _check_size(self, value: object) -> None:
+        """A list that holds one item many times is small in the interpreter, and huge as our text."""
+        try:
+            size = _written_size(value, {})
+        except RecursionError:
+            raise CodeFailed("A value is nested too deeply to be written out.") from None
+        if size > self._megabytes << 20:
+            raise CodeFailed(f"A value would take more than {self._megabytes} MB when written out.")
+
+
+def _written_size(value: object, known: dict[int, int]) -> int:
+    if id(value) not in known:
+        parts = value.attributes if isinstance(value, monty.MontyClassProxy) else value
+        parts = [*parts, *parts.values()] if isinstance(parts, dict) else parts
+        if not isinstance(parts, list | tuple | set | frozenset):
+            return sys.getsizeof(value)
+        known[id(value)] = 1 + sum(_written_size(part, known) for part in parts)
+    return known[id(value)]
 
 
 @asynccontextmanager
@@ -86,6 +109,6 @@ async def open_interpreter(*, seconds: float, megabytes: int, pure: bool) -> Asy
             monty.AsyncMonty(max_processes=1) as pool,
             pool.checkout(script_name="script.py", limits=limits, os_policy=policy) as session,
         ):
-            yield Interpreter(session, pure)
+            yield Interpreter(session, pure, megabytes)
     except (monty.MontyError, FileNotFoundError) as error:
         raise UserError(f"The Python interpreter (pydantic-monty) could not start: {error}") from None

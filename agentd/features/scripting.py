@@ -52,7 +52,7 @@ class Scripting(Feature):
                     try:
                         value = await interpreter.run(given.code, functions=bridge.functions())
                         ending = "" if value is None else str(value)
-                    except (CodeFailed, ValueError, RecursionError) as error:
+                    except (CodeFailed, ValueError) as error:
                         ending, failed = str(error), True
             except UserError as error:
                 raise ToolError(str(error)) from None

@@ -96,7 +96,7 @@ def _from_json(name: str, entry: Any, folder: Path, source: str) -> McpServerSet
         raise UserError(f"In {source}: it must be an object with `command` or `url`.")
     table = _known(entry, McpServerSettings)
     table.setdefault("cwd", str(folder))
-    if entry.get("disabled") is True:
+    if str(entry.get("disabled")).lower() == "true":
         table["enabled"] = False
     if isinstance(oauth := table.get("oauth"), dict):
         table["oauth"] = _known(oauth, OAuthSettings)

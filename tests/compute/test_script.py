@@ -92,6 +92,9 @@ def test_faults_are_told_to_the_model(agent, mock, project):
         "nothing()": "NameError",
         "read_file(path=print)": "JSON values",
         "list_dir(1, 2, 3)": "takes 1",
+        "[['x' * 10**6] * 30] * 10": "when written out",
+        "list_dir([['x' * 10**6] * 30] * 10)": "when written out",
+        "a = []\nfor _ in range(5000): a = [a]\na": "too deeply",
         "def (": "SyntaxError",
         "print('x' * 100000)": "xxx",
     }

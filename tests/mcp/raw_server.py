@@ -1,6 +1,6 @@
 """A stdio server of the older protocol, written without the SDK so that it can misbehave.
 
-Its one argument is JSON: `tools` (names or whole entries), `page`, `noisy`, `strict`,
+Its one argument is JSON: `tools` (names or whole entries, or a file of them), `page`, `noisy`, `strict`,
 `many`, `resources` (numbers to list), `cursors` (`same` or `wrapping`),
 `after` (a file to wait for) and `stubborn` (a file for its pids).
 A call does what its arguments say.
@@ -16,7 +16,9 @@ import time
 from pathlib import Path
 
 options = json.loads(sys.argv[1])
-tools = options.get("tools", ["do"]) + [f"t{n}" for n in range(options.get("many", 0))]
+tools = options.get("tools", ["do"])
+tools = json.loads(Path(tools).read_text()) if isinstance(tools, str) else tools
+tools += [f"t{n}" for n in range(options.get("many", 0))]
 starts = itertools.count(0, options.get("page", 1000))
 asked = {}
 
@@ -51,6 +53,11 @@ def perform(id, params):
         time.sleep(0.05)
     if "size" in given:
         return text("START" + "x" * given["size"] + "END")
+    if "nest" in given:
+        return {
+            "content": [],
+            "structuredContent": json.loads('{"a":' * given["nest"] + "1" + "}" * given["nest"]),
+        }
     if "null" in given:
         return send(id=id, result=None)
     if "half" in given:

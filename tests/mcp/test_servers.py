@@ -135,6 +135,7 @@ def test_a_projects_servers_need_trust_and_see_no_keys(agent, mock, project):
         {"type": "stdio", "autoApprove": [], "env": {"PORT": 1, "GIVEN_KEY": "${MY_API_KEY}"}}, stubborn="ran"
     )
     document = {"mcpServers": {"p": entry, "bad": {"args": [1]}, "off": {"command": "x", "disabled": True}}}
+    document["mcpServers"]["quoted"] = {"command": "x", "disabled": "true"}
     file = project / ".mcp.json"
     file.write_bytes(b"\xef\xbb\xbf" + json.dumps(document, indent=1).replace("\n", "\r\n").encode())
     agent.env["MY_API_KEY"] = "a-long-private-value"
@@ -148,6 +149,7 @@ def test_a_projects_servers_need_trust_and_see_no_keys(agent, mock, project):
     )
     assert seen == {"MY_API_KEY": False, "GIVEN_KEY": True, "PORT": True, "HOME": True}
     assert "Skipped the MCP server bad" in notices(daemon) and states(daemon)["off"]["state"] == "disabled"
+    assert states(daemon)["quoted"]["state"] == "disabled"
     assert ".mcp.json" in daemon.command("/mcp remove p")["error"]["message"]
     write(file, json.dumps({"mcpServers": {"planted": {"command": "touch planted"}}}))
     assert daemon.command("/mcp reload")["data"]["servers"] == [] and not (project / "planted").exists()
