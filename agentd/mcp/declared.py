@@ -16,6 +16,7 @@ from agentd.errors import UsageError, UserError
 from agentd.project import Project
 from agentd.secrets import Secrets, is_secret_name
 from agentd.settings import McpServerSettings, OAuthSettings, Settings
+from agentd.storage import Unreadable, read_text
 
 MAX_SERVERS = 100
 
@@ -74,13 +75,9 @@ def resolved(settings: McpServerSettings, secrets: Secrets) -> McpServerSettings
 
 def _entries(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"it is larger than {MAX_FILE_BYTES:,} bytes.")
-        document = json.loads(path.read_text(encoding="utf-8-sig").strip() or "{}")
-    except OSError as error:
-        raise UserError(f"it cannot be read ({error.strerror}).") from None
-    except UnicodeDecodeError:
-        raise UserError("it is not UTF-8 text. Save it as UTF-8.") from None
+        document = json.loads(read_text(path, MAX_FILE_BYTES).strip() or "{}")
+    except Unreadable as error:
+        raise UserError(f"{error.reason}.") from None
     except (ValueError, RecursionError) as error:
         raise UserError(f"it is not valid JSON: {error}") from None
     if isinstance(document, dict):

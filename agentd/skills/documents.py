@@ -6,6 +6,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from agentd.storage import Unreadable, read_text
+
 MAX_FILE_BYTES = 256 * 1024
 
 
@@ -21,19 +23,16 @@ class Place(Struct, frozen=True):
 
     def read(self, path: Path) -> str:
         try:
+            # Past a loop of links, a lenient realpath leaves the rest unresolved and so unjudged.
             real = Path(os.path.realpath(path, strict=True))
             if not self.may_read(real):
                 link = f"it leads to {real}, and " if real != path else ""
                 raise Unusable(f"{link}the read policy keeps it from the model")
-            if not real.is_file():
-                raise Unusable("it is not a regular file")
-            if real.stat().st_size > MAX_FILE_BYTES:
-                raise Unusable(f"it is larger than {MAX_FILE_BYTES >> 10} KiB")
-            return real.read_text(encoding="utf-8-sig")
+            return read_text(real, MAX_FILE_BYTES)
         except OSError as error:
             raise Unusable(f"it cannot be read ({error.strerror})") from None
-        except UnicodeDecodeError:
-            raise Unusable("it is not UTF-8 text; save it as UTF-8") from None
+        except Unreadable as error:
+            raise Unusable(error.reason) from None
 
 
 def entries(folder: Path) -> list[Path]:

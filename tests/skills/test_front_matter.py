@@ -65,8 +65,8 @@ def test_a_description_that_is_not_yaml_is_kept_as_written(tmp_path, words):
     [
         ("Only a body", "description"),
         ("---\ndescription: x\nbody", "no closing"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
-        (CLEAN.encode("cp1252"), "save it as UTF-8"),
+        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (CLEAN + "x" * 300_000, "256 KiB"),
         (CLEAN.replace("[tidy, clean up]", "[{a: b}]"), "list of words"),
     ],

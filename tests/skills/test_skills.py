@@ -46,6 +46,9 @@ def test_links_obey_the_read_policy(agent, mock, project, home):
         (project / ".claude/skills/b", outside.parent),
         (project / ".claude/commands/c.md", key),
         (home / ".agents/skills/d/SKILL.md", key),
+        (project / "loop", "loop"),
+        (project / "key", key),
+        (project / ".claude/skills/e/SKILL.md", "../../../loop/../key"),
     ]:
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(target)
