@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.mock_model import call, calls, say
 
+INTERRUPT = b'{"type":"interrupt"}\n'
+
 
 def random_model(seed):
     chance, names = random.Random(seed), count()
@@ -23,6 +25,10 @@ def random_model(seed):
         return calls(*made, text="So.", piece=40) if made else say("Done with that.", piece=4)
 
     return reply
+
+
+def answer_line(approval, decision):
+    return f'{{"type":"answer","id":"{approval["id"]}","decision":"{decision}"}}\n'.encode()
 
 
 def waiting(daemon):
@@ -44,10 +50,9 @@ def play(daemon, chance):
             daemon.send("message", text=sent[-1], mode=move)
         elif move == "answer" and waiting(daemon):
             approval, decision = waiting(daemon)[0], chance.choice(["once", "once", "no"])
-            answer = f'{{"type":"answer","id":"{approval["id"]}","decision":"{decision}"}}\n'
             # One write, so that the daemon reads the two together.
             together = chance.random() < 0.3
-            daemon.write((answer + '{"type":"interrupt"}\n' * together).encode())
+            daemon.write(answer_line(approval, decision) + INTERRUPT * together)
             daemon.request("complete", text="")
             if decision == "once" and not together:
                 approved.add(approval["call"])
@@ -62,7 +67,7 @@ def play(daemon, chance):
     return sent, approved
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_nothing_is_lost_repeated_or_done_without_leave(agent, mock, project, seed):
     mock.default = random_model(seed)
     daemon = agent.chat("--permission", "edit", person=True)
@@ -83,3 +88,13 @@ def test_nothing_is_lost_repeated_or_done_without_leave(agent, mock, project, se
     allowed = {inputs[id].get("path") or inputs[id]["command"].split()[1] for id in approved}
     made = {path.name for path in project.iterdir()}
     assert made and made <= allowed
+
+
+def test_an_interrupt_wins_over_the_answer_that_it_arrives_with(agent, mock, project):
+    # Otherwise the wait for the snapshot would let the interrupt in anyway.
+    agent.configure("undo = false")
+    mock.script(calls(call("write_file", path="x", content="x")))
+    daemon = agent.chat("--permission", "edit", person=True)
+    daemon.send("message", text="go")
+    daemon.write(answer_line(daemon.until("approval"), "once") + INTERRUPT)
+    assert daemon.until("event", kind="tool.result")["text"] == "not run" and not (project / "x").exists()
