@@ -1,5 +1,6 @@
 """The folder that a chat works in. Git's files are read directly, so no configured program runs."""
 
+import errno
 import hashlib
 import os
 import re
@@ -30,8 +31,12 @@ class Project(Struct, frozen=True):
         return None if name in ("", ".invalid") else name
 
     def resolve(self, path: str) -> Path:
-        """Where a path that the user or the model wrote really leads."""
-        return Path(os.path.realpath(self.cwd / os.path.expanduser(path)))
+        """Where a path that the user or the model wrote really leads. It need not exist."""
+        real = os.path.realpath(self.cwd / os.path.expanduser(path))
+        # At a loop of links realpath gives up, and would leave the link in `loop/../link` unresolved.
+        if os.path.realpath(real) != real:
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        return Path(real)
 
     def show(self, path: Path) -> str:
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)

@@ -2,8 +2,9 @@
 
 import re
 import shlex
+from bisect import bisect_left
 
-_QUOTED = re.compile(r"""(?P<key>\w[\w-]*=)?(?P<quote>["'])(?P<text>.*?)(?P=quote)(?!\S)|\S+""", re.S)
+_WORD = re.compile(r"""(?=\S)(?:(?P<key>(?:\w[\w-]*=)?)(?P<quote>["']))?\S*""")
 
 
 def split_first(text: str) -> tuple[str, str]:
@@ -22,14 +23,22 @@ def split_command(text: str) -> list[str]:
 
 def split_words(text: str) -> list[str]:
     """For prose: quotes around a word or a `key=` value group it, and apostrophes and backslashes stay."""
-    return [
-        (word["key"] or "") + word["text"] if word["quote"] else word[0] for word in _QUOTED.finditer(text)
-    ]
+    closings = {quote: [found.start() for found in re.finditer(rf"{quote}(?!\S)", text)] for quote in "\"'"}
+    words, at = [], 0
+    while word := _WORD.search(text, at):
+        start, ends = word.end("quote"), closings.get(word["quote"], [])
+        if (index := bisect_left(ends, start)) < len(ends):
+            words.append(word["key"] + text[start : ends[index]])
+            at = ends[index] + 1
+        else:
+            words.append(word[0])
+            at = word.end()
+    return words
 
 
 def one_line(text: str, length: int) -> str:
     """The start of a text of any size, with single spaces, in at most `length` characters."""
-    words = " ".join(text.split(maxsplit=length)[:length])
+    words = " ".join(text.split(maxsplit=length))
     return words if len(words) <= length else words[: length - 1] + "…"
 
 

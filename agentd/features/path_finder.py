@@ -36,11 +36,9 @@ class Finder:
     def _continuing(self, typed: str) -> list[str]:
         start = typed.rpartition("/")[2]
         base = typed.removesuffix(start)
-        folder = self._project.resolve(base or ".")
-        if not self._may_read(folder):
-            return []
         try:
-            entries = Ignores.above(folder).entries(str(folder))[1]
+            folder = self._project.resolve(base or ".")
+            entries = Ignores.above(folder).entries(str(folder))[1] if self._may_read(folder) else []
         except OSError:
             return []
         names = (e.name + "/" * os.path.isdir(e) for e in entries if e.name.lower().startswith(start.lower()))

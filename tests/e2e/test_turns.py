@@ -267,3 +267,17 @@ def test_a_named_session_continues(agent, mock):
     agent.run("first", "--session", "work")
     agent.run("second", "--session", "work")
     assert said(mock.requests[1]) == ["first", "second"] and said(mock.requests[1], "assistant") == ["one"]
+
+
+def test_a_loop_of_links_hides_no_link_from_the_gate(agent, mock, project, home):
+    (home / ".ssh").mkdir()
+    (home / ".ssh/id_test").write_text("PRIVATE words")
+    for name, target in {"loop": "loop", "keys": home / ".ssh", "both": "loop/../keys"}.items():
+        (project / name).symlink_to(target)
+    paths = ("loop/../keys", "both")
+    made = [call("list_dir", path=path) for path in paths]
+    mock.script(calls(*made, *(call("search", pattern="PRIV", path=path) for path in paths)), say("ok"))
+    daemon = agent.chat("--permission", "edit")
+    assert daemon.turn("go")["outcome"] == "ok"
+    assert ["symbolic links" in text for text in said(mock.requests[1], "tool")] == [True] * 4
+    assert daemon.request("complete", text="@both/")["data"]["items"] == []
