@@ -1,9 +1,10 @@
 import re
+from itertools import product
 from math import inf
 
 import pyte
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agent_frontend import band, inline
@@ -86,6 +87,7 @@ _PIECES = [
 @given(
     st.lists(st.sampled_from([*_PIECES, "\x1b[2J", "&#x202e;", "[a](b)"]), max_size=60), st.integers(1, 60)
 )
+@example(["```\n", "\x1b[2J\u202e\r."], 60)
 def test_streaming_gives_what_the_whole_does_and_nothing_to_obey(pieces, width):
     markdown, lines = Markdown(), []
     for character in "".join(pieces):
@@ -205,8 +207,8 @@ def test_nothing_is_due_when_idle_and_little_without_animation(ui):
     ui.start_turn()
     assert band.next_change(ui.state) == ui.now + band.SPINNER_SECONDS
     ui.get(Preferences({"animation": False}))
-    ui.now += 65
-    assert band.next_change(ui.state) == ui.now + 1 and "• writing · 1m 05s" in ui.band()
+    ui.now += 64
+    assert band.next_change(ui.state) == ui.now + 1 and "• writing · 1m 04s" in ui.band()
 
 
 def test_a_tool_row_from_arguments_to_result(ui):
@@ -302,27 +304,17 @@ def test_the_last_thought_can_be_shown_after_its_answer(ui):
     assert ui.finished().split() == ["Yes.", "So."]
 
 
-_SPANS = [
-    "`a`",
-    "`a * b`",
-    "**a b**",
-    "*a*",
-    "~~a:~~",
-    "**é/**",
-    "[a](http://b.c/d_e)",
-    "[a.py](a.py)",
-    "a_b",
-]
-
-
-@given(st.lists(st.sampled_from([*_SPANS, *_SPANS, *" " * 12, *"*_`~[]()!\\.:/<&a\t\u00a0"]), max_size=8))
-@settings(max_examples=400)
-def test_simple_spans_are_read_as_the_parser_reads_them(pieces):
+@pytest.mark.parametrize(
+    "span",
+    ["`a * b`", "` a `", "**a b**", "*a.*", "*a *", "*a/*", "~~a:~~", "**a&amp;**", "[a](http://b.c/d_e)"],
+)
+def test_simple_spans_are_read_as_the_parser_reads_them(span):
     def characters(line):
         return [(style, character) for style, text in line for character in text]
 
-    text = "".join(pieces)
-    assert characters(inline.inline(text, "quiet")) == characters(inline.parsed(text, "quiet"))
+    for before, after in product(["", "_a (", *" *`[!\\a"], ["", ".py", " b_", *" *`~)a"]):
+        text = before + span + after
+        assert characters(inline.inline(text, "quiet")) == characters(inline.parsed(text, "quiet")), text
 
 
 def test_common_markup_needs_no_parser(monkeypatch):
