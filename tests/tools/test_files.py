@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentd.action import ToolError
+from agentd.action import Reads, ToolError, Writes
 from agentd.tools import files
 from agentd.tools.diffs import unified_diff
 from tests.support.mock_model import call, calls, say
@@ -57,11 +57,15 @@ async def test_replacing_all_and_overwriting_keep_crlf(direct, project):
 
 async def test_an_edit_keeps_mode_attributes_and_links(direct, project):
     (file := project / "f").write_text("a\n")
+    # Only root can give a file away.
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(file, *owner)
     file.chmod(0o751)
     os.setxattr(file, "user.note", b"kept")
     (project / "soft").symlink_to("f")
     assert (await direct.edit("soft", "a", "bb")).diff == "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-a\n+bb\n"
     assert (file.stat().st_mode & 0o777, os.getxattr(file, "user.note")) == (0o751, b"kept")
+    assert (file.stat().st_uid, file.stat().st_gid) == owner
     os.link(file, project / "hard")
     await direct.edit("f", "bb", "c")
     assert (project / "soft").is_symlink() and (project / "hard").read_text() == "c\n"
@@ -222,6 +226,17 @@ async def test_a_file_past_the_limit_is_not_edited(direct, project):
     with (project / "f").open("wb") as file:
         file.truncate(files.MAX_FILE_BYTES + 1)
     assert "larger than 32 MB" in await direct.error("write_file", path="f", content="")
+    (project / "f").write_bytes(b"GIF89a".ljust(3_750_001))
+    assert "Shrink it" in await direct.error("read_file", path="f")
+
+
+async def test_overwriting_a_secret_file_also_counts_as_reading_it(direct, project):
+    async def effects():
+        return [type(one) for one in (await direct.prepare("write_file", path=".env", content="")).effects]
+
+    assert await effects() == [Writes]
+    (project / ".env").write_text("KEY=1")
+    assert await effects() == [Writes, Reads]
 
 
 async def test_far_apart_edits_of_a_long_file_give_a_short_diff(direct, project):
@@ -231,6 +246,8 @@ async def test_far_apart_edits_of_a_long_file_give_a_short_diff(direct, project)
     assert output.summary == "changed, +6 -3" and output.diff.count("\n") == 32
     edits = [{"old": "\n", "new": "x" * 1_000_000, "all": True}]
     assert "would be larger" in await direct.error("edit_file", path="f", edits=edits)
+    diff = (await direct("write_file", path="f", content="new\n" * 20_000)).diff
+    assert len(diff) < 200_100 and diff.endswith("left out\n")
 
 
 async def test_an_editor_supplies_and_takes_unsaved_text(direct, project):

@@ -15,7 +15,7 @@ MB = 2**20
 def tools(agent, mock):
     tools = Tools(agent, mock)
     resource.prlimit(tools.daemon.process.pid, resource.RLIMIT_DATA, (1024 * MB, 1024 * MB))
-    resource.prlimit(tools.daemon.process.pid, resource.RLIMIT_CPU, (120, 120))
+    resource.prlimit(tools.daemon.process.pid, resource.RLIMIT_CPU, (60, 60))
     return tools
 
 
@@ -23,12 +23,13 @@ def numbered(size, ending=b"\n"):
     return b"".join(b"<%029d>" % number + ending for number in range(size // (31 + len(ending))))
 
 
-@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
-def test_the_most_edits_in_the_largest_file(tools, project, ending):
-    (project / "f").write_bytes(numbered(32 * MB, ending))
-    edits = [{"old": f"<{number * 900:029}>\n", "new": "x\n"} for number in range(1001)]
+@pytest.mark.parametrize(("size", "count", "ending"), [(MB, 1000, b"\n"), (32 * MB, 30, b"\r\n")])
+def test_many_edits(tools, project, size, count, ending):
+    """Their time is that of one edit, which reads the whole file, times their number."""
+    (project / "f").write_bytes(numbered(size, ending))
+    edits = [{"old": f"<{number * 30:029}>\n", "new": "x\n"} for number in range(1001)]
     assert "<= 1000" in tools("edit_file", path="f", edits=edits)["output"]
-    assert "+1000 -1000" in tools("edit_file", path="f", edits=edits[:1000])["summary"]
+    assert f"+{count} -{count}" in tools("edit_file", path="f", edits=edits[:count])["summary"]
 
 
 def test_a_miss_in_the_largest_file(tools, project):
