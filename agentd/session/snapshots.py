@@ -81,7 +81,8 @@ class Snapshots:
             elif not wanted and await self._is_current():
                 return self._taken
             self._taken = await self._take(wanted)
-            self._untouched.restart(began)
+            # A wanted file may lie in a folder that this snapshot still lists as ignored whole.
+            self._untouched.restart(None if wanted else began)
             self._seeded = True
         return self._taken
 

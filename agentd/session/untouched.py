@@ -24,7 +24,7 @@ class Untouched:
         self._began: os.stat_result | None = None
         self._offset = 0
 
-    def restart(self, began: os.stat_result) -> None:
+    def restart(self, began: os.stat_result | None) -> None:
         """`began` is of a file touched before the snapshot. It is a clock only for its own file system."""
         self._began, self._offset = began, _clock_offset()
 

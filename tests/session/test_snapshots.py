@@ -72,6 +72,17 @@ async def test_git_is_spared_only_while_nothing_is_touched(taker, gits, project)
         assert [change.path for change in changes] == changed, line
 
 
+async def test_a_tracked_file_in_an_ignored_folder_is_watched(taker, project, monkeypatch):
+    monkeypatch.setattr(untouched, "_MARGIN_NANOSECONDS", 1_000_000)
+    (project / ".gitignore").write_text("out/")
+    (project / "out").mkdir()
+    (project / "out/tracked").touch()
+    git(repository(project), "add", "--force", "out/tracked")
+    before = await taker.take()
+    (project / "out/tracked").write_text("changed")
+    assert await taker.take() != before
+
+
 async def test_git_decides_in_any_doubt(taker, gits, project, monkeypatch):
     (project / "a").touch()
     await settle(taker, gits)
