@@ -50,7 +50,8 @@ def main() -> None:
             for descriptor in descriptors:
                 os.close(descriptor)
         _report(daemon, tree.pid, 0)
-        while tree.status is None and daemon not in select.select([daemon, signals], [], [])[0]:
+        watched = [daemon.fileno(), signals]
+        while tree.status is None and daemon.fileno() not in select.select(watched, [], [])[0]:
             os.read(signals, 4096)
             tree.reap()
         left = tree.end()

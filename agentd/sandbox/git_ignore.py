@@ -48,7 +48,7 @@ class GitIgnore:
         chosen = {name: value for name, value in env.items() if name.startswith("GIT_CONFIG_")}
         named = (await git(self._project, "config", "--path", "core.excludesFile", env=chosen)).stdout
         path = os.fsdecode(named).rstrip("\n") or config_dir().parent / "git/ignore"
-        return Path(os.path.realpath(self._project.root / path))
+        return self._project.resolve(str(self._project.root / path))
 
     def _keep(self, text: str) -> str:
         """Commands can write there, so nothing that exists is opened: it could be a link."""

@@ -107,6 +107,17 @@ def test_a_repository_cannot_have_a_private_file_copied_in_as_its_ignore_list(ag
     assert "/.env" in output and "PRIVATE" not in output
 
 
+def test_nor_through_a_loop_of_links(agent, mock, project, home):
+    """`realpath` gives up at the loop, and leaves the link after it unresolved."""
+    plant(home, {"notes": "PRIVATE\n"})
+    git(repository(project), "config", "core.excludesFile", "loop/../link")
+    plant(project, {".env": "A=1\n"})
+    (project / "loop").symlink_to("loop")
+    (project / "link").symlink_to(home / "notes")
+    tools = Tools(agent, mock, "--sandbox", "scratch", backend="bubblewrap")
+    assert tools.out("grep -r PRIVATE $TMPDIR; echo none") == "none\n"
+
+
 def test_the_python_behind_the_projects_environment_is_readable(project, home):
     plant(home, {"py/bin/python": "", "py/lib/python3.12/os.py": "", "work/bin/a": "", "work/lib/a": ""})
     plant(
