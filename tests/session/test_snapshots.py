@@ -72,12 +72,13 @@ async def test_git_is_spared_only_while_nothing_is_touched(taker, gits, project)
         assert [change.path for change in changes] == changed, line
 
 
-async def test_a_tracked_file_in_an_ignored_folder_is_watched(taker, project, monkeypatch):
+async def test_a_tracked_file_in_an_ignored_folder_is_watched(project, monkeypatch):
     monkeypatch.setattr(untouched, "_MARGIN_NANOSECONDS", 1_000_000)
     (project / ".gitignore").write_text("out/")
     (project / "out").mkdir()
     (project / "out/tracked").touch()
     git(repository(project), "add", "--force", "out/tracked")
+    taker = Snapshots(find_project(str(project)))
     before = await taker.take()
     (project / "out/tracked").write_text("changed")
     assert await taker.take() != before
@@ -86,7 +87,10 @@ async def test_a_tracked_file_in_an_ignored_folder_is_watched(taker, project, mo
 async def test_git_decides_in_any_doubt(taker, gits, project, monkeypatch):
     (project / "a").touch()
     await settle(taker, gits)
-    await Snapshots(find_project(str(project))).store.forget()
+    other_chat = Snapshots(find_project(str(project)))
+    await other_chat.store.forget()
+    monkeypatch.setitem(snapshot_store._VARIABLES, "GIT_COMMITTER_DATE", "1000000000 +0000")
+    await other_chat.take()
     assert list(await taker.files(await taker.take())) == ["a"]
     now = time.time_ns
     for owner, name, value in ((time, "time_ns", lambda: now() - 10**9), (untouched, "MAX_ENTRIES", 1)):
