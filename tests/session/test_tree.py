@@ -121,7 +121,7 @@ def test_the_chat_moves_when_the_snapshots_are_gone(agent, mock, project, home):
     daemon = agent.chat(*FREE, person=True)
     work(daemon, mock, "touch f", "first")
     shutil.rmtree(home / ".local/state/agentd/undo")
-    assert "missing or damaged" in refusal(daemon, "/undo")
+    assert "forgotten, or is damaged" in refusal(daemon, "/undo")
     assert answered(daemon, "/tree", option("you: first"), "no")["ok"]
     work(daemon, mock, "touch g")
     assert data(daemon, "/undo")["removed"] == ["g"] and (project / "f").exists()

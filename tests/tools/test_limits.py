@@ -78,7 +78,7 @@ def test_snapshots(tools, project):
     for number in range(205):
         with open(project / str(number), "wb") as sparse:
             sparse.truncate(10 * MB)
-    assert tools.out("echo ran") == "ran\n" and "2 GiB to store" in notices(tools.daemon)
+    assert tools.out("touch x; echo ran") == "ran\n" and "2 GiB to store" in notices(tools.daemon)
 
 
 def test_sessions_and_memory(tools, mock, project):
