@@ -123,7 +123,7 @@ def test_a_projects_list_keeps_old_sessions_and_marks_served_ones(agent, mock, t
     assert "ancient" in sent(mock) and not any("nowhere" in file.read_text() for file in session_files())
     assert len(session_files()) == 2 and agent.run("x", "--resume", "7").returncode == 2
     with live.claim("served", agent.project) as claim:
-        claim.holds(daemon.ready["session"])
+        claim.record_session(daemon.ready["session"])
         assert data(daemon, "/list")["sessions"][0]["live"] and "live" in daemon.of("view")[-1]["text"]
     assert not data(daemon, "/list")["sessions"][0]["live"]
 
