@@ -40,10 +40,13 @@ def busy(daemon):
     return bool(daemon.of("turn")) and daemon.of("turn")[-1]["phase"] == "start"
 
 
-def play(daemon, chance):
+def play(daemon, chance, project):
     """Returns the texts sent, and the calls that were approved without an interrupt beside the answer."""
     sent, approved = [], set()
-    for number in range(120):
+    for number in range(2000):
+        # Interrupts can stop every call of a short game, which would leave nothing to check.
+        if number >= 120 and any(project.iterdir()):
+            break
         move = chance.choice(["follow_up", "steer", "interrupt", "dequeue", *["answer", "wait"] * 4])
         if move in ("follow_up", "steer"):
             sent.append(f"text number {number}")
@@ -71,7 +74,7 @@ def play(daemon, chance):
 def test_nothing_is_lost_repeated_or_done_without_leave(agent, mock, project, seed):
     mock.default = random_model(seed)
     daemon = agent.chat("--permission", "edit", person=True)
-    sent, approved = play(daemon, random.Random(seed))
+    sent, approved = play(daemon, random.Random(seed), project)
     assert daemon.close() == 0 and daemon.stderr == "" and not daemon.events("error")
 
     turns = [(line["turn"], line["phase"]) for line in daemon.of("turn")]
