@@ -60,7 +60,7 @@ class ModelChoice(Feature):
         if forced or not isinstance(chosen, dict) or not (model := self._open(str(chosen.get("name")))):
             return
         # Without the --base-url of that day, the same name may stand for a hosted service.
-        if self._identity(model) != chosen:
+        if self._identity(model)["address"] != chosen.get("address"):
             context.events.warn(f"This session used {model.name} at another address. /model chooses again.")
         elif model is not context.model:
             context.model = model

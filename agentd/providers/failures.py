@@ -28,7 +28,7 @@ Cause = Literal[
 _OVERFLOW = (
     "context.(length|size|window).{0,12}exceed|exceed.{0,24}context.(length|size|window|limit)"
     "|(prompt|input) (is )?too long|request_too_large|input token count.{0,80}exceeds the maximum"
-    "|maximum (context|prompt|model) length|(greater|longer) than the.{0,10} context length"
+    "|maximum (context|prompt|model|allowed input) length|(greater|longer) than the.{0,10} context length"
     "|reduce the length of the messages|exceeded model token limit"
 )
 _BILLING = "insufficient_quota|spend_limit_(exceeded|reached)|credit balance is too low|billing_error"

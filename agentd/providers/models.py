@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -42,6 +43,7 @@ class Models:
         # Of every server and conversation, as roles have their own but share the session and its events.
         self.call_ids: set[str] = set()
         self._settings = settings
+        self._warn_once = cache(events.warn)
         self.secrets = events.secrets
         self._addressed = settings.base_url, settings.model
         self._servers: list[Server] = []
@@ -52,10 +54,9 @@ class Models:
         """Does no I/O. The same name gives the same model until its provider's settings change."""
         kind, model = self.split(name)
         name = f"{kind}:{model}"
-        self._check_tables(kind)
         if kind in self.others:
             if name not in self._open:
-                self._open[name] = self.wrap(self.others[kind](model))
+                self._open[name] = self.wrap(self._open_other(kind, model))
             return self._open[name]
         provider = self.provider(kind)
         if name not in self._open or self._remote[name].provider != provider:
@@ -98,6 +99,7 @@ class Models:
         typed, colon, model = (part.strip() for part in name.partition(":"))
         if typed.lower() in self.others:
             return typed.lower(), model
+        self._check_twins(typed)
         provider = provider_name(typed, self._settings)
         if provider and model:
             return provider, model
@@ -116,17 +118,25 @@ class Models:
             f"Name a model as PROVIDER:NAME, with one of {', '.join(known)}."
         )
 
-    def _check_tables(self, kind: str) -> None:
-        """A table that is passed over in silence could send a private chat to the preset's address."""
-        tables = self._settings.providers
-        if kind in self.others and kind in tables and tables[kind].base_url:
-            raise UsageError(f"The name {kind} is built in. Give [providers.{kind}] another.")
-        for name, table in tables.items() if kind not in tables else ():
-            if plain_name(name) == plain_name(kind) and not table.preset:
-                raise UsageError(
-                    f"[providers.{name}] is not the table of {kind}. Spell it [providers.{kind}], "
-                    f"or name the model {name}:NAME."
-                )
+    def _open_other(self, kind: str, model: str) -> Model:
+        try:
+            return self.others[kind](model)
+        except UsageError as error:
+            for name, table in self._settings.providers.items():
+                if name.lower() == kind and table.base_url:
+                    cure = f"`{kind}` is built in, so give [providers.{name}] another name to use its server."
+                    raise UsageError(f"{error} {cure}") from None
+            raise
+
+    def _check_twins(self, typed: str) -> None:
+        """A table that is passed over in silence could send a private chat to another address."""
+        twins = [name for name in self._settings.providers if plain_name(name) == plain_name(typed)]
+        if len(twins) > 1:
+            tables = " and ".join(f"[providers.{name}]" for name in twins)
+            problem = f"{tables} are spelled almost alike. Join them, or rename one."
+            if typed not in twins:
+                raise UsageError(problem)
+            self._warn_once(problem)
 
     def _meant(self, name: str) -> str:
         first, slash, rest = name.partition("/")

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from collections import Counter
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from agentd.errors import UsageError, suggestion
-from agentd.settings import Settings
+from agentd.settings import ProviderSettings, Settings
 
 _DIALECTS = ("compat", "openai", "anthropic")
 _SECRET = "auth|key|token|secret"
@@ -95,8 +96,17 @@ def default_models() -> dict[str, str]:
     return {name: preset["default_model"] for name, preset in presets().items() if "default_model" in preset}
 
 
+def provider_tables(settings: Settings) -> dict[str, ProviderSettings]:
+    """The user's tables by provider. `[providers.OpenAI]` is that of `openai`, unless another could be."""
+    uses = Counter(map(plain_name, settings.providers))
+    return {
+        plain if (plain := plain_name(name)) in presets() and uses[plain] == 1 else name: table
+        for name, table in settings.providers.items()
+    }
+
+
 def provider_names(settings: Settings) -> list[str]:
-    return list(dict.fromkeys([*presets(), *settings.providers]))
+    return list(dict.fromkeys([*presets(), *provider_tables(settings)]))
 
 
 def provider_name(typed: str, settings: Settings) -> str | None:
@@ -130,7 +140,7 @@ def find_provider(name: str, settings: Settings) -> Provider:
     fields = _fields(name, settings)
     typed, colon, _ = (settings.model or f"{name}:").partition(":")
     owner = provider_name(typed, settings) if colon else "compat"
-    own_address = name in settings.providers and settings.providers[name].base_url
+    own_address = provider_tables(settings).get(name, ProviderSettings()).base_url
     borrowed = settings.base_url and name != owner and {name, owner} <= set(_DIALECTS) and not own_address
     if borrowed or (settings.base_url and name == owner):
         fields["base_url"] = settings.base_url
@@ -147,10 +157,10 @@ def find_provider(name: str, settings: Settings) -> Provider:
 
 
 def _fields(name: str, settings: Settings) -> dict[str, Any]:
-    given = msgspec.to_builtins(settings.providers.get(name, {}))
+    given = msgspec.to_builtins(provider_tables(settings).get(name, {}))
     given = {key: value for key, value in given.items() if value not in (None, {}, [])}
     like = given.pop("preset", name)
-    if like != name and like not in presets():
+    if like != name and (like := plain_name(like)) not in presets():
         raise UsageError(
             f"providers.{name}.preset: there is no preset {like!r}.{suggestion(like, presets())}"
         )

@@ -26,6 +26,7 @@ def google(message, **detail):
         (400, {"message": "Input is too long for requested model."}, "overflow"),
         (400, {"error": "The input (9 tokens) is longer than the model's context length"}, "overflow"),
         (400, {"message": "The prompt is longer than the maximum model length of 8"}, "overflow"),
+        (400, {"message": "Input length 9 exceeds the maximum allowed input length of 8"}, "overflow"),
         (500, {"error": {"message": "Context size has been exceeded."}}, "overflow"),
         (400, {"error": {"message": "property 'reasoning_content' is unsupported"}}, "payload"),
         (429, {"error": {"message": "Please reduce the length of the messages"}}, "rate"),

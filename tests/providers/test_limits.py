@@ -73,6 +73,11 @@ def test_a_key_command_that_never_ends(agent, monkeypatch):
     assert "took more than 60 s" in complaint(capped(agent.chat()))
 
 
+def test_a_key_command_that_never_stops_printing(agent):
+    agent.configure('[providers.compat]\napi_key_command = "yes >&2 & yes | cat; kill $!"')
+    assert "more than 64 KiB" in complaint(capped(agent.chat()))
+
+
 def test_a_key_of_8192_characters(agent, mock):
     mock.key, mock.default = "k" * 8192, say("ok")
     for key, status in ((f"{mock.key}k", 2), (mock.key, 0)):

@@ -178,6 +178,8 @@ def test_a_hosted_preset_has_an_https_address_and_a_key(name):
         ("deepseek", "minimal", {"reasoning_effort": "low"}),
         ("deepseek", "medium", {"reasoning_effort": "high"}),
         ("deepseek", "xhigh", {"reasoning_effort": "max"}),
+        ("xai", "minimal", {"reasoning_effort": "low"}),
+        ("xai", "max", {"reasoning_effort": "xhigh"}),
         ("groq", "max", {"reasoning_effort": "high"}),
         ("ollama", "off", {"reasoning_effort": "none"}),
         ("gemini", "minimal", {"reasoning_effort": "minimal"}),
@@ -223,17 +225,6 @@ def test_base_url_never_draws_another_provider_s_key_or_traffic():
 def test_a_bad_definition_is_explained(given, complaint):
     with pytest.raises(UsageError, match=complaint):
         find_provider("mine", Settings(providers={"mine": ProviderSettings(**given)}))
-
-
-@pytest.mark.parametrize(
-    ("table", "model"), [("OpenAI", "openai:m"), ("lm-studio", "lmstudio:m"), ("local", "local:m")]
-)
-def test_a_table_that_only_looks_like_the_provider_s_is_not_passed_over(table, model):
-    models = Models(Settings(providers={table: ProviderSettings(base_url="https://own.example")}), Events())
-    models.others["local"] = lambda name: None
-    with pytest.raises(UsageError, match=rf"\[providers.{table}\]"):
-        models.open(model)
-    assert table == "local" or models.open(f"{table}:m").provider.base_url == "https://own.example"
 
 
 def test_a_silently_cut_prompt_is_noticed(agent, mock):

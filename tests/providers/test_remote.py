@@ -9,6 +9,7 @@ import pytest
 
 from agent_protocol.client_lines import Image
 from agentd.conversation import UserMessage
+from agentd.errors import UsageError
 from agentd.events import Events
 from agentd.model import ModelError, Request
 from agentd.providers.catalogue.discovery import served_models
@@ -131,3 +132,11 @@ async def test_a_loaded_model_comes_first_and_unusable_ones_not_at_all(connect, 
     for preset, names in (("lmstudio", ["b", "a"]), ("anthropic", ["new"])):
         at = connect(preset)
         assert await served_models(at.models, at.model.provider) == names
+
+
+async def test_a_key_command_may_print_64_kibibytes(connect, mock):
+    mock.key, mock.default = KEY, say("ok")
+    command = f"(echo {KEY}; yes notes) | head -c %d"
+    assert (await connect("xai", api_key_command=command % 65_536).reply()).text == "ok"
+    with pytest.raises(UsageError, match="more than 64 KiB"):
+        await connect("xai", api_key_command=command % 65_537).reply()

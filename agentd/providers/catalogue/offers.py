@@ -11,7 +11,7 @@ from agentd.providers.dialects.dialect import Facts
 from agentd.providers.failures import Failure
 from agentd.providers.keys.lookup import has_key
 from agentd.providers.models import Models
-from agentd.providers.presets import provider_names
+from agentd.providers.presets import provider_names, provider_tables
 from agentd.settings import Settings
 
 
@@ -33,7 +33,7 @@ async def find_offers(
     problems: dict[str, str] = {}
 
     async def ask(name: str) -> None:
-        wanted = name in (only, own) or name in settings.providers
+        wanted = name in (only, own) or name in provider_tables(settings)
         try:
             provider = models.provider(name)
             if wanted or (provider.needs_key and has_key(provider)):

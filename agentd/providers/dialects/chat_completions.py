@@ -99,10 +99,15 @@ class _Reader(Reader):
         last = self._details[-1][0] if self._details else {}
         same = all(last.get(key) == detail.get(key) for key in ("type", "index"))
         if field and same and not last.get("signature"):
-            last |= {key: value for key, value in detail.items() if value and key != field}
+            changed = (key for key, value in detail.items() if value and value != last.get(key))
+            if news := {key: detail[key] for key in changed if key != field}:
+                self.draft.keep(news)
+                last |= news
         else:
+            self.draft.keep(detail)
             self._details.append((detail, []))
         if field and isinstance(text := detail.get(field), str):
+            self.draft.keep(text)
             self._details[-1][1].append(text)
 
     def _read_call(self, fragment: Json) -> None:
@@ -122,14 +127,18 @@ class _Reader(Reader):
         if call is None:
             call = self.draft.open_call(given, name)
             self._by_id[given] = call
+        if index not in self._by_index:
+            self.draft.keep(index)
         self._latest = self._by_index[index] = call
         if isinstance(name, str) and name != call.name:
+            self.draft.keep(name)
             call.name += name
         self.draft.argue(call, arguments)
         if extra := fragment.get("extra_content"):
             self._keep_extra(call, extra)
 
     def _keep_extra(self, call: OpenCall | None, extra: Json) -> None:
+        self.draft.keep(extra)
         extras, owner = self._payload.setdefault("extras", {}), call.id if call else ""
         extras[owner] = merged(extras.get(owner, {}), extra)
 

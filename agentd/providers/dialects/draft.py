@@ -13,6 +13,10 @@ from agentd.session.tokens import BYTES_PER_TOKEN
 
 Stop = Literal["done", "length", "refusal", "paused"]
 MAX_REPLY_CHARACTERS = 32_000_000
+MAX_KEPT_CHARACTERS = 64_000_000
+MAX_CALLS = 1000
+# What a record costs even when it is empty.
+_RECORD_CHARACTERS = 100
 
 
 class OpenCall:
@@ -39,6 +43,7 @@ class Draft:
         self.stop: Stop | None = None
         self.ended = False
         self.size = 0
+        self._kept = 0
         self._used_ids = used_ids
         self._unsent: list[tuple[Channel, OpenCall | None, list[str]]] = []
 
@@ -48,8 +53,18 @@ class Draft:
     def think(self, text: object) -> None:
         self._add("reasoning", None, self.reasoning, text)
 
+    def keep(self, value: object) -> None:
+        """Counts what a reader holds beside the text, such as a signature or a block."""
+        self._kept += len(value) if isinstance(value, str) else _RECORD_CHARACTERS + len(repr(value))
+        if self._kept > MAX_KEPT_CHARACTERS:
+            problem = f"The reply's signatures and other fields pass {MAX_KEPT_CHARACTERS:,} characters."
+            raise Failure(problem, "other")
+
     def open_call(self, call_id: object, name: object) -> OpenCall:
         """Some servers send no id, or the same ones in every reply."""
+        if len(self.calls) == MAX_CALLS:
+            raise Failure(f"The reply has more than {MAX_CALLS:,} calls.", "other")
+        self.keep((call_id, name))
         usable = isinstance(call_id, str) and call_id.isprintable() and 0 < len(call_id) <= 256
         if not usable or call_id in self._used_ids:
             call_id = f"call_{os.urandom(8).hex()}"

@@ -60,6 +60,7 @@ class _Reader(BlockReader):
                 pass
 
     def _start(self, index: Any, start: Json) -> Block:
+        self.draft.keep((index, start))
         if start["type"] == "text":
             block = Block("text")
             self.write(block, start.get("text"))
@@ -81,9 +82,11 @@ class _Reader(BlockReader):
         elif block.kind == "text":
             self.write(block, delta.get("text"))
         elif signature := delta.get("signature"):
+            self.draft.keep(signature)
             block.fields["signature"] = (block.fields.get("signature") or "") + signature
         else:
             block.parts.append(delta.get("thinking") or delta.get("partial_json") or "")
+            self.draft.keep(block.parts[-1])
             self.draft.think(delta.get("thinking"))
 
     def _stop(self, index: Any) -> None:
@@ -113,8 +116,8 @@ class _Reader(BlockReader):
 
     def _count(self, usage: Any) -> None:
         """Counts are running totals, and `input_tokens` leaves the cached ones out."""
-        self._counts |= {key: value for key in usage or () if (value := tokens(usage, key))}
         kinds = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+        self._counts |= {key: value for key in (*kinds, "output_tokens") if (value := tokens(usage, key))}
         inputs = [self._counts.get(kind, 0) for kind in kinds]
         if self._counts:
             self.draft.usage = Usage(sum(inputs), self._counts.get("output_tokens"), *inputs[1:])

@@ -59,6 +59,7 @@ class _Reader(BlockReader):
         if block is None and not new and (delta or unannounced or not names):
             block = latest
         if block is None:
+            self.draft.keep((kind, names))
             if kind == "function_call":
                 block = Block("call", self.draft.open_call(item.get("call_id"), item.get("name")))
             else:
@@ -70,6 +71,7 @@ class _Reader(BlockReader):
 
     def _finish(self, block: Block, item: Json) -> None:
         """The finished item is the authority: its first copy may hold a partial `encrypted_content`."""
+        self.draft.keep(item)
         self._open = {kind: entry for kind, entry in self._open.items() if entry[0] is not block}
         if block.kind == "opaque":
             block.fields = item

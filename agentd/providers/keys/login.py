@@ -11,7 +11,14 @@ from agentd.providers.failures import Failure
 from agentd.providers.keys.lookup import bare_key, given_key_source
 from agentd.providers.keys.store import delete_keys, save_key, stored_keys
 from agentd.providers.models import Models
-from agentd.providers.presets import Provider, default_models, presets, provider_name, provider_names
+from agentd.providers.presets import (
+    Provider,
+    default_models,
+    presets,
+    provider_name,
+    provider_names,
+    provider_tables,
+)
 from agentd.secrets import MASK
 from agentd.settings import Settings
 
@@ -21,7 +28,7 @@ MAX_KEY = 8192
 def key_takers(settings: Settings) -> list[str]:
     """The providers worth offering. Any other can be named."""
     compat = ["compat"] if settings.base_url else []
-    return list(dict.fromkeys([*default_models(), *settings.providers, *compat]))
+    return list(dict.fromkeys([*default_models(), *provider_tables(settings), *compat]))
 
 
 def named_provider(typed: str, settings: Settings) -> str:
@@ -62,7 +69,8 @@ async def log_out(models: Models, settings: Settings, typed: str) -> str:
     """The provider need not be named if only one has a key, and need not be in the settings any more."""
     if not (names := logged_in()):
         raise UsageError("No key is stored. `agent login` stores one.")
-    name = provider_name(typed, settings) or typed or (names[0] if len(names) == 1 else "")
+    name = typed if typed in names else provider_name(typed, settings) or typed
+    name = name or (names[0] if len(names) == 1 else "")
     if name not in names:
         raise UsageError(f"Name a provider whose key is stored: {', '.join(names)}.")
     await run_sync(delete_keys, name, abandon_on_cancel=True)

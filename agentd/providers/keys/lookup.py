@@ -2,7 +2,7 @@
 
 import os
 import re
-import subprocess
+from subprocess import DEVNULL
 
 import anyio
 import anyio.to_thread
@@ -13,6 +13,7 @@ from agentd.providers.presets import Provider
 from agentd.secrets import Secrets
 
 _COMMAND_SECONDS = 60
+_MAX_OUTPUT_BYTES = 64 * 1024
 
 
 class Keys:
@@ -71,12 +72,23 @@ async def _look_up(provider: Provider) -> str | None:
 
 
 async def _from_command(name: str, command: str) -> str:
-    problem = f"took more than {_COMMAND_SECONDS} s"
+    """Unlike our other children it keeps the terminal, to prompt on, and may leave an agent running."""
+
+    def failure(problem: str) -> UsageError:
+        # Neither stream is shown, as it may hold the key.
+        return UsageError(f"providers.{name}.api_key_command {problem}. Run it in a shell to see why.")
+
     with anyio.move_on_after(_COMMAND_SECONDS):
-        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)
-        # Password managers put notes after the first line. Neither stream is shown, as it may hold the key.
-        key = done.stdout.decode("utf-8-sig", "replace").strip().partition("\n")[0]
-        if key and not done.returncode:
+        output = b""
+        async with await anyio.open_process(command, stdin=DEVNULL, stderr=DEVNULL) as process:
+            assert process.stdout
+            async for data in process.stdout:
+                if len(output := output + data) > _MAX_OUTPUT_BYTES:
+                    raise failure(f"printed more than {_MAX_OUTPUT_BYTES >> 10} KiB")
+        if process.returncode:
+            raise failure(f"exited with status {process.returncode}")
+        # Password managers put notes after the first line.
+        if key := output.decode("utf-8-sig", "replace").strip().partition("\n")[0]:
             return key
-        problem = f"exited with status {done.returncode}" if done.returncode else "printed nothing"
-    raise UsageError(f"providers.{name}.api_key_command {problem}. Run it in a shell to see why.")
+        raise failure("printed nothing")
+    raise failure(f"took more than {_COMMAND_SECONDS} s")
