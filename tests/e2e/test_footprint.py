@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
-from tests.support.mock_model import hold, say
+from tests.support.mock_model import call, calls, hold, say
 
 LIBRARIES = {"agent_protocol", "agentd", "anyio", "certifi", "h11", "httpcore", "httpx", "idna", "msgspec"}
 THEIR_HELPERS = {"sniffio", "typing_extensions"}
@@ -47,3 +48,15 @@ def test_a_finished_request_is_freed_without_the_collector(agent, mock):
     mock.script(say("hi"))
     daemon = agent.python("-c", counting, "run", "hi", "--json", *agent.flags)
     assert (daemon.wait(), daemon.stderr, len(mock.requests)) == (0, "0\n", 1)
+
+
+def test_no_step_searches_again_for_a_missing_module(agent, mock):
+    reporting = (
+        "import sys; sys.addaudithook(lambda event, of: event == 'import' and print(of[0], file=sys.stderr)); "
+        "from agentd.cli import main; main()"
+    )
+    mock.script(*(calls(call("shell", command=f"echo {number}")) for number in range(8)), say("Done."))
+    daemon = agent.python("-c", reporting, "run", "hi", "--json", *agent.flags)
+    assert (daemon.wait(), len(mock.requests)) == (0, 9)
+    [(name, searches)] = Counter(daemon.stderr.split()).most_common(1)
+    assert searches < 8, name
