@@ -52,7 +52,8 @@ def test_a_finished_request_is_freed_without_the_collector(agent, mock):
 
 def test_no_step_searches_again_for_a_missing_module(agent, mock):
     reporting = (
-        "import sys; sys.addaudithook(lambda event, of: event == 'import' and print(of[0], file=sys.stderr)); "
+        "import sys; "
+        "sys.addaudithook(lambda event, of: event == 'import' and print(of[0], file=sys.stderr)); "
         "from agentd.cli import main; main()"
     )
     mock.script(*(calls(call("shell", command=f"echo {number}")) for number in range(8)), say("Done."))
