@@ -3,4 +3,4 @@
 from tests.bench import race, terminal
 
 race.main()
-terminal.main(rounds=1)
+terminal.main(rounds=3)

@@ -66,19 +66,21 @@ def deltas(driver, mock, where):
 
 
 def interrupt(driver, mock, where):
-    lifeline = Lifeline(where.cwd)
-    mock.script(calls(driver.shell(lifeline.polite_command)))
-    with driver(where) as running:
-        running.prompt("hi")
-        lifeline.wait_for_start()
-        time.sleep(0.2)
-        began = time.monotonic()
-        running.interrupt()
-        running.wait_for_end()
-        # Codex leaves the command running until it exits, so its figure is the turn's end alone.
-        if driver is not Codex:
-            lifeline.wait_for_end()
-        yield "Interrupt to turn end, ms", (time.monotonic() - began) * 1000
+    """After a write, agentd's turn ends only once /undo has a snapshot of it."""
+    for title, first in ("Interrupt to turn end, ms", ""), ("The same after a write, ms", "echo x > new; "):
+        lifeline = Lifeline(where.cwd)
+        mock.script(calls(driver.shell(first + lifeline.polite_command)))
+        with driver(where) as running:
+            running.prompt("hi")
+            lifeline.wait_for_start()
+            time.sleep(0.2)
+            began = time.monotonic()
+            running.interrupt()
+            running.wait_for_end()
+            # Codex leaves the command running until it exits, so its figure is the turn's end alone.
+            if driver is not Codex:
+                lifeline.wait_for_end()
+            yield title, (time.monotonic() - began) * 1000
 
 
 def floor():
