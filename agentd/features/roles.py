@@ -16,7 +16,8 @@ _RESEARCHER = """\
 You are a sub-agent, and can only read. Research the request, then reply with your conclusions alone, \
 briefly, with paths and line numbers. Nobody can answer questions."""
 # A script would reach the whole chat's tools, and a task's own tasks would have no bound.
-_NOT_FOR_READERS = ("script", "task")
+# A reader's tools are fixed at its start, so it could not call what it found.
+_NOT_FOR_READERS = ("script", "task", "find_tools")
 
 
 class _Task(Struct):

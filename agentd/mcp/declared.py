@@ -81,7 +81,8 @@ def _entries(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UserError(f"it is not valid JSON: {error}") from None
     if isinstance(document, dict):
-        document = document.get("mcpServers", document.get("servers", document))
+        keyed = _by_plain_key(document)
+        document = keyed.get("mcpservers", keyed.get("servers", document))
     if not isinstance(document, dict):
         raise UserError('it must hold {"mcpServers": {"NAME": {…}}}.')
     return document
@@ -93,7 +94,7 @@ def _from_json(name: str, entry: Any, folder: Path, source: str) -> McpServerSet
         raise UserError(f"In {source}: it must be an object with `command` or `url`.")
     table = _known(entry, McpServerSettings)
     table.setdefault("cwd", str(folder))
-    if str(entry.get("disabled")).lower() == "true":
+    if str(_by_plain_key(entry).get("disabled")).lower() == "true":
         table["enabled"] = False
     if isinstance(oauth := table.get("oauth"), dict):
         table["oauth"] = _known(oauth, OAuthSettings)
@@ -107,9 +108,13 @@ def _from_json(name: str, entry: Any, folder: Path, source: str) -> McpServerSet
 
 
 def _known(entry: dict[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]:
-    fields = {field.replace("_", ""): field for field in kind.__struct_fields__}
-    keyed = ((fields.get(re.sub("[_-]", "", key.lower())), value) for key, value in entry.items())
-    return {field: value for field, value in keyed if field and value is not None}
+    given = _by_plain_key(entry)
+    values = {field: given.get(field.replace("_", "")) for field in kind.__struct_fields__}
+    return {field: value for field, value in values.items() if value is not None}
+
+
+def _by_plain_key(table: dict[str, Any]) -> dict[str, Any]:
+    return {re.sub("[_-]", "", key.lower()): value for key, value in table.items()}
 
 
 def _expand(value: Any) -> Any:

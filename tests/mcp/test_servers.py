@@ -135,7 +135,7 @@ def test_a_projects_servers_need_trust_and_see_no_keys(agent, mock, project):
         {"type": "stdio", "autoApprove": [], "env": {"PORT": 1, "GIVEN_KEY": "${MY_API_KEY}"}}, stubborn="ran"
     )
     document = {"mcpServers": {"p": entry, "bad": {"args": [1]}, "off": {"command": "x", "disabled": True}}}
-    document["mcpServers"]["quoted"] = {"command": "x", "disabled": "true"}
+    document["mcpServers"]["quoted"] = {"Command": "x", "Disabled": "true"}
     file = project / ".mcp.json"
     file.write_bytes(b"\xef\xbb\xbf" + json.dumps(document, indent=1).replace("\n", "\r\n").encode())
     agent.env["MY_API_KEY"] = "a-long-private-value"
@@ -157,7 +157,12 @@ def test_a_projects_servers_need_trust_and_see_no_keys(agent, mock, project):
 
 def test_a_broken_project_file_is_explained(agent, project):
     daemon = agent.chat("--trust")
-    for text, cause in [('{"a": 1,}', "line 1"), ("[]", "mcpServers"), ("[" * 99_999, "recursion")]:
+    for text, cause in [
+        ('{"a": 1,}', "line 1"),
+        ("[]", "mcpServers"),
+        ("[" * 99_999, "recursion"),
+        ('{"MCPServers": {"odd": 1}}', "Skipped the MCP server odd"),
+    ]:
         write(project / ".mcp.json", text)
         assert daemon.command("/mcp reload")["data"]["servers"] == [] and cause in notices(daemon)
 

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from tests.support.chunks import DONE, chunk, fragment
+from tests.support.mcp_servers import configure
+from tests.support.mcp_servers import raw as raw_server
 from tests.support.mock_model import MockModel, call, calls, hold, overflow, raw, say
 
 TEAM = ("--multi-agent", "--permission", "bypass")
@@ -76,6 +78,35 @@ def test_only_the_specialist_can_change_the_project(agent, mock, project):
     assert not [name for name in "abcd" if (project / name).exists()]
     changing = {"write_file", "edit_file", "shell", "script"}
     assert [tools(mock.requests[n]) & changing for n in (0, 2, 3)] == [set(), changing, {"shell"}]
+
+
+def test_the_planner_cannot_call_any_tool_that_changes_even_in_bypass(agent, mock, project):
+    reader = {"name": "look", "annotations": {"readOnlyHint": True}}
+    path = configure(agent, {"schema_budget": 1}, s=raw_server(tools=["do", reader]))
+    path.write_text(path.read_text() + '[tools]\non = ["script", "job", "mcp_s_do", "mcp_s_look"]\n')
+    (project / "kept").write_text("old")
+    attempts = calls(
+        call("edit_file", path="kept", edits=[{"old": "old", "new": "new"}]),
+        call("shell", command="rm kept"),
+        call("job", id=1),
+        call("learn", code=""),
+        call("task", prompt="Delete it."),
+        call("mcp_s_do"),
+        call("find_tools", query="do"),
+    )
+    mock.script(attempts, plan("Rest"), say("Rested."), LOOK, verdict("pass"))
+    assert agent.run("rest", *TEAM).returncode == 0 and (project / "kept").read_text() == "old"
+    results = [message["content"] for message in mock.requests[1]["messages"] if message["role"] == "tool"]
+    assert [result.startswith("There is no tool") for result in results] == [True] * 7
+    assert tools(mock.requests[0]) == {
+        "read_file",
+        "list_dir",
+        "search",
+        "fetch",
+        "mcp_s_look",
+        "submit_plan",
+    }
+    assert {"mcp_s_do", "job", "find_tools"} <= tools(mock.requests[2])
 
 
 @pytest.mark.parametrize("sandbox", ["project", "off"])
