@@ -75,7 +75,8 @@ class Judge(Struct, frozen=True):
         if policy.only_reads and need.level != "read-only" and need.kind != "read":
             return _Weighed("deny", need.reason, need)
         if rule := denying.get("maybe") or asking.get("maybe"):
-            return _Weighed("ask", f"the rule {rule.text} may apply, unless the command is spelled out")
+            why = ", unless the command is spelled out" if need.subject else f": {need.reason}"
+            return _Weighed("ask", f"the rule {rule.text} may apply{why}")
         if "yes" in asking:
             return _asked_by(asking["yes"])
         if need.free in FREE_IN.get(policy.mode, ("read-only",)):

@@ -35,9 +35,15 @@ class Line:
         self._anything_runs = self._sandboxed and policy.mode in FREE_IN and effect.reach == "sandbox"
         self._kind = "shell" if effect.reach == "sandbox" or policy.backend == "off" else effect.reach
         self._free: Free = "auto" if self._sandboxed else "bypass"
-        self._read_rules = [rule for rule in policy.deny + policy.ask if rule.holds_paths("read")]
+        self._rules = {
+            kind: [rule for rule in policy.deny + policy.ask if rule.holds_paths(kind)]
+            for kind in ("read", "write")
+        }
         self._found = classify(effect.command)
         self._folders = _folders(self._found, policy.access.cwd)
+        self._too_many_folders = self._folders is None and all(
+            word.kind == "literal" for word in self._found.folders
+        )
         self._files_left = MAX_FILES
 
     def needs(self) -> Iterator[Need]:
@@ -88,9 +94,8 @@ class Line:
 
     def _writes(self, word: Word, free: Free) -> Iterator[Need]:
         """A program's own operands are as free as the program is; a redirection needs leave of its own."""
-        paths = self._resolve(word)
-        if paths is None and (free != "read-only" or not self._sandboxed):
-            yield self._unknown(word, "write")
+        if (paths := self._resolve(word)) is None:
+            yield from self._unknown(word, "write", matters=free != "read-only" or not self._sandboxed)
         for path in paths or ():
             need = need_of(Writes(path), self._policy)
             if need.free == "never":
@@ -102,9 +107,8 @@ class Line:
 
     def _reads(self, use: Use, word: Word) -> Iterator[Need]:
         careful = not (self._hidden or self._anything_runs)
-        paths = self._resolve(word)
-        if paths is None and careful and use != "mention":
-            yield self._unknown(word, "read")
+        if (paths := self._resolve(word)) is None:
+            yield from self._unknown(word, "read", matters=careful and use != "mention")
         for path in paths or ():
             if not os.path.lexists(path) and not within(path, ["/proc"]):
                 continue
@@ -114,8 +118,9 @@ class Line:
             if need.level == "read-only" and (self._walled or use == "mention"):
                 need = replace(need, free="read-only")
             yield need
-            if use in ("tree", "visible") and need.free == "read-only" and (careful or self._read_rules):
-                yield from islice(self._below(path, use == "tree", careful), 3)
+            unvouched = careful and need.free == "read-only"
+            if use in ("tree", "visible") and (unvouched or self._rules["read"]):
+                yield from self._below(path, use == "tree", unvouched)
 
     def _below(self, folder: Path, hidden_too: bool, careful: bool) -> Iterator[Need]:
         """The files under a folder that may not simply be read."""
@@ -128,21 +133,25 @@ class Line:
                     continue
                 self._files_left -= 1
                 if self._files_left < 0:
-                    yield self._unknown(Word(f"a folder of over {MAX_FILES:,} files"), "read")
+                    yield from self._unknown(Word(f"a folder of over {MAX_FILES:,} files"), "read")
                     return
                 path = Path(os.path.realpath(entry) if entry.is_symlink() else entry.path)
                 suspect = entry.is_symlink() or entry.path in secret_places
                 suspect = suspect or access.is_dotenv(path) or access.matches_secret(path)
-                ruled = any(rule.catches_path("read", path, root) for rule in self._read_rules)
+                ruled = any(rule.catches_path("read", path, root) for rule in self._rules["read"])
                 if ruled or (careful and suspect and access.reading(path) != "allowed"):
                     yield need_of(Reads(path), self._policy)
-                elif os.path.isdir(path) and path not in seen:
+                if os.path.isdir(path) and path not in seen:
                     seen.add(path)
                     pending.append(path)
 
-    def _unknown(self, word: Word, verb: str) -> Need:
-        reason = f"with {word.text} it may {verb} any file"
-        return Need("shell", Part((), "changes", reason), "changes", reason, self._free)
+    def _unknown(self, word: Word, kind: str, *, matters: bool = True) -> Iterator[Need]:
+        """Path rules do not see through variables, but what a limit hides from them may be what they name."""
+        if matters:
+            reason = f"with {word.text} it may {kind} any file"
+            yield Need("shell", Part((), "changes", reason), "changes", reason, self._free)
+        if self._rules[kind] and word.kind != "unknown" and (self._too_many_folders or self._files_left < 0):
+            yield Need(kind, None, "read-only", "it leads to too many files or folders to check", "read-only")
 
     def _resolve(self, word: Word) -> set[Path] | None:
         """Every path that the word may lead to, or None if that cannot be known."""
@@ -154,7 +163,7 @@ class Line:
         for folder in folders if word.kind == "glob" else ():
             names += self._expand(text, folder)
         # /proc/self is another process by the time that the command runs.
-        if self._files_left < 0 or any("/proc/self/" in name for name in names):
+        if (word.kind == "glob" and self._files_left < 0) or any("/proc/self/" in name for name in names):
             return None
         return {Path(os.path.realpath(name)) for name in names if "\0" not in name and len(name) < 4096}
 

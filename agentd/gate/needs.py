@@ -41,7 +41,10 @@ class Policy(Struct, frozen=True):
 
 
 class Need(Struct, frozen=True):
-    """`kind` is that of the rules about `subject`. Allowing a whole tool does not meet a `special` need."""
+    """`kind` is that of the rules about `subject`, which is None if it could be anything.
+
+    Allowing a whole tool does not meet a `special` need.
+    """
 
     kind: str
     subject: "Part | Path | str | None"
@@ -65,8 +68,10 @@ class Need(Struct, frozen=True):
 
     def caught_by(self, rule: Rule, root: Path) -> Literal["yes", "maybe", "no"]:
         match self.subject:
+            case None if self.kind == "shell":
+                return "maybe" if rule.words or rule.kind in ("read", "write") else "no"
             case None:
-                return "maybe" if rule.words else "no"
+                return "maybe" if rule.holds_paths(self.kind) else "no"
             case Path() as path:
                 found = rule.catches_path(self.kind, path, root)
             case str(name):

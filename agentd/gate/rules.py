@@ -29,7 +29,9 @@ _ALIASES = {
     "edit": "write",
     "bash": "shell",
 }
-_WILDCARD = re.compile(r"\[[*?\[]\]|\*\*/|\*\*|[*?]")
+# Double stars, then single ones other than the escaped `[*]`.
+_STARS = (r"(\*\*/?)", r"((?<!\[)\*|\*(?!\]))")
+_MEANINGS = {"**/": "(?:.*?/)??", "**": ".*?", "*": "[^/]*?", "?": "[^/]"}
 
 
 class Rule(Struct, frozen=True):
@@ -167,10 +169,15 @@ def _path_pattern(pattern: str, root: str, *, wide: bool) -> re.Pattern[str]:
 
 
 def _translate(pattern: str) -> str:
-    meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    plain = map(re.escape, _WILDCARD.split(pattern))
-    special = [meanings.get(found) or re.escape(found[1]) for found in _WILDCARD.findall(pattern)]
-    return "".join(text + wildcard for text, wildcard in zip(plain, [*special, ""], strict=True))
+    """Each wildcard but the last keeps its first fit. No later one could do better, and trying takes ages."""
+    for stars in _STARS:
+        first, *rest = re.split(stars, pattern)
+        if rest:
+            pairs = zip(rest[::2], rest[1::2], strict=True)
+            *early, last = (_MEANINGS[star] + _translate(text) for star, text in pairs)
+            return _translate(first) + "".join(f"(?>{piece})" for piece in early) + last
+    pieces = re.finditer(r"\[([*?\[])\]|.", pattern, re.DOTALL)
+    return "".join(_MEANINGS.get(piece[0]) or re.escape(piece[1] or piece[0]) for piece in pieces)
 
 
 def _bad(text: str, problem: str) -> UsageError:

@@ -213,6 +213,34 @@ def test_the_folders_that_a_pattern_passes_count_towards_the_limit(gate, reposit
     assert judge(gate("edit", "off"), "cat a/*/none").decision == "ask"
 
 
+def test_past_a_limit_a_path_rule_asks(gate, repository, monkeypatch):
+    monkeypatch.setattr("agentd.gate.lines.MAX_FILES", 10)
+    for number in range(11):
+        (repository / f"a/{number}").touch()
+    deep = "".join(f"cd {number}; " for number in range(7))
+    lines = {
+        "read": ["grep -r one a", "cat a/*", f"{deep}cat x"],
+        "write": ["rm a/*", f"{deep}ls > x"],
+    }
+    for kind, line in ((kind, line) for kind in lines for line in lines[kind]):
+        rule = [f"{kind}(x)"]
+        gates = gate("auto"), gate("auto", deny=rule, allow=["shell"]), gate("auto", ask=rule)
+        assert [judge(one, line).decision for one in gates] == ["allow", "ask", "ask"], line
+        assert "too many files or folders" in judge(gate("bypass", deny=rule), line).reasons[0], line
+    assert judge(gate("auto", deny=["write(x)", "git push"]), "cat a/*").decision == "allow"
+    assert judge(gate("auto", deny=["write(x)"]), "ls a/*; touch x").decision == "deny"
+    assert judge(gate("bypass", deny=["write(x)"]), "touch x #" + "|" * 2001).decision == "deny"
+
+
+def test_every_file_in_a_searched_folder_is_weighed(gate, repository, home):
+    (repository / "a/inner").mkdir()
+    for name in ("1.log", "2.log", "3.log", "inner/4.db"):
+        (repository / "a" / name).touch()
+    assert judge(gate("auto", ask=["read(*.log)"], deny=["read(*.db)"]), "grep -r x a").decision == "deny"
+    assert judge(gate("auto", ask=["read(inner/)"], deny=["read(*.db)"]), "grep -r x a").decision == "deny"
+    assert judge(gate("bypass", "off", deny=["read(~/notes)"]), "grep -r x ~").decision == "deny"
+
+
 @pytest.mark.anyio
 async def test_a_slow_line_holds_nothing_up_and_can_be_interrupted(gate, monkeypatch):
     released, reported = threading.Event(), []

@@ -76,6 +76,12 @@ def test_leaving_the_sandbox_takes_a_rule_that_says_so():
         ("**/*.md", "docs/a.md", True, True),
         ("**", "/nowhere/other", False, True),
         ("app/[id].js", "app/[id].js", True, True),
+        ("**/a/**/b*c*.md", "a/b/a/bcc.md.md", True, True),
+        ("a/[*]*", "a/b", False, False),
+        # Trying every way to fit these would never end.
+        pytest.param("**/" * 30 + "b", "a/" * 40, False, False, id="many folders"),
+        pytest.param("**a" * 30 + "b", "a/" * 60, False, False, id="many double stars"),
+        pytest.param("*a" * 30 + "b", "a" * 200, False, False, id="many stars"),
     ],
 )
 def test_paths(pattern, name, allowed, caught):
