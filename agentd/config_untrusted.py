@@ -45,5 +45,5 @@ def _only_tightens(key: str, value: Any, user: Settings) -> bool:
         # Another model at the user's own endpoint; `local` and `replay` names are files and downloads.
         provider = value.partition(":")[0]
         own = (user.model or "").partition(":")[0] or ("compat" if user.base_url else None)
-        return provider == own and provider not in ("local", "replay")
+        return provider == own and provider.strip().lower() not in ("local", "replay")
     return (key, value) == ("approvals", "deny")

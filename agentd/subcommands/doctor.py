@@ -35,7 +35,7 @@ from agentd.providers.keys.login import logged_in
 from agentd.providers.keys.lookup import given_key_source
 from agentd.providers.keys.store import key_file
 from agentd.providers.models import Models
-from agentd.providers.presets import provider_names
+from agentd.providers.presets import provider_names, provider_tables
 from agentd.sandbox.sandbox import Sandbox
 from agentd.storage import private_dir, state_dir
 from agentd.subcommands.flags import add_shared_flags, launch_from
@@ -141,7 +141,7 @@ class _Doctor:
         settings, sources = self.config.settings, []
         stored = logged_in()
         for name in provider_names(settings):
-            if name == "compat" and not (settings.base_url or name in settings.providers):
+            if name == "compat" and not (settings.base_url or name in provider_tables(settings)):
                 continue
             provider = self.models.provider(name)
             if await self.models.keys.find(provider):
