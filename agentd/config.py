@@ -20,7 +20,11 @@ Table = dict[str, Any]
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_KEY_DOTS = 64
-_DOTTED_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*)++"""
+# One that is never closed counts to its end, so that no text is searched twice.
+_STRING_OR_COMMENT = (
+    r'"""(?:[^\\]|\\.)*?(?:"{3,5}|\\?\Z)|"(?:[^"\\\n]|\\.)*+"?|'
+    r"'''.*?(?:'{3,5}|\Z)|'[^'\n]*+'?|#[^\n]*"
+)
 
 
 class Config:
@@ -136,14 +140,19 @@ def _read(path: Path) -> Table:
 
     text = read_text(path, MAX_FILE_BYTES)
     try:
-        # tomllib's time and memory grow with the square of a key's length, and any clone can hold this file.
-        if any(key.count(".") > MAX_KEY_DOTS for key in re.findall(_DOTTED_KEY, text)):
+        if text.count(".") > MAX_KEY_DOTS and _most_dots_in_a_key(text) > MAX_KEY_DOTS:
             raise RecursionError
         return _checked(tomllib.loads(text), str(path))
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply.") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _most_dots_in_a_key(text: str) -> int:
+    """tomllib's time and memory grow with the square of a key's length, and any clone can hold this file."""
+    bare = re.sub(_STRING_OR_COMMENT, "", text, flags=re.DOTALL)
+    return max(part.count(".") for part in re.split("[\n,=]", bare))
 
 
 def _environment() -> Iterator[tuple[str, Table]]:

@@ -55,6 +55,12 @@ def test_a_file_of_the_largest_size_loads(load):
     assert len(load(rules.ljust(MAX_FILE_BYTES, b"#")).settings.rules.deny) == 5000
 
 
+def test_dots_count_only_in_keys(load):
+    dotted = "a" + ".b" * 100
+    strings = ", ".join(f"{quote}read({dotted}){quote}" for quote in ('"', "'", '"""', "'''"))
+    assert len(load(f"# {dotted}\nrules.deny = [{strings}]".encode()).settings.rules.deny) == 4
+
+
 def test_one_text_may_hold_several_names_but_only_one_rule(load, monkeypatch):
     monkeypatch.setenv("AGENT_TOOLS_OFF", "shell, fetch,")
     monkeypatch.setenv("AGENT_RULES_DENY", "shell(echo a,b)")
