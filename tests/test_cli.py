@@ -31,13 +31,19 @@ def test_each_subcommand_has_help(name):
         (["run", "x", "--max-steps", "many"], "whole number"),
         (["run", "x", "--cwd", "missing"], "Cannot work in missing"),
         (["run", "x", "--permission", "read-only", "--approvals", "ask"], "never asks"),
-        (["--daemon", ""], "--daemon needs a command"),
+        (["--daemon", " "], "--daemon needs a command"),
     ],
 )
 def test_a_wrong_command_line_exits_2_with_advice(agent, words, advice):
     done = agent.cli(*words)
     assert (done.returncode, done.stdout) == (2, "")
     assert advice in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_empty_daemon_is_the_local_one(agent, mock):
+    mock.script(say("here"))
+    done = agent.cli("chat", "--daemon", "", *agent.flags, input="hi\n")
+    assert (done.returncode, done.stdout) == (0, "here\n")
 
 
 def test_closed_streams_count_as_empty_and_a_reply_that_was_not_written_is_a_failure(agent, mock, project):
@@ -67,7 +73,8 @@ def test_a_piped_answer_may_be_a_word_and_any_other_line_is_handed_back(agent, m
 def test_config_masks_a_client_secret_and_secrets_in_a_url(agent):
     agent.configure(
         'base_url = "https://me:plum@example.test/v1?key=plum&v=2"\n'
-        '[mcp_servers.a]\nurl = "https://plum@example.test/a@b"\noauth.client_secret = "plum"'
+        '[mcp_servers.a]\nurl = "https://plum@example.test/a@b"\noauth.client_secret = "plum"\n'
+        '[mcp_servers.b]\ncommand = "db"\nargs = ["postgres://me:plum@example.test/db"]'
     )
     shown = agent.cli("config").stdout
     assert (

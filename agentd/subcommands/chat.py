@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     terminal = os.isatty(0) and os.isatty(1)
-    if arguments.daemon is not None:
+    if arguments.daemon:
         start_front_end(_daemon_command(arguments))
     if terminal and not (arguments.json or arguments.plain or os.environ.get("TERM") == "dumb"):
         start_front_end([*PYTHON, "agentd", "chat", "--json", "--continue", *arguments.words])

@@ -47,14 +47,16 @@ def _flatten(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
         for key, item in value.items():
             yield from _flatten(item, (*path, key))
     else:
-        yield path, _masked(value, path) if isinstance(value, str) else value
+        yield path, _masked(value, path)
 
 
-def _masked(text: str, path: tuple[str, ...]) -> str:
+def _masked(value: Any, path: tuple[str, ...]) -> Any:
+    if not isinstance(value, str):
+        return [_masked(item, path) for item in value] if isinstance(value, list) else value
     *tables, key = path
     if key in ("api_key", "client_secret") or "headers" in path or ("env" in tables and is_secret_name(key)):
         return MASK
-    text = _URL_LOGIN.sub(f"://{MASK}@", text)
+    text = _URL_LOGIN.sub(f"://{MASK}@", value)
     return _URL_PARAMETER.sub(
         lambda found: f"{found[1]}={MASK}" if is_secret_name(found[1]) else found[0], text
     )
