@@ -144,8 +144,6 @@ class App:
     def _receive(self, data: bytes) -> None:
         for raw in self._splitter.feed(data):
             try:
-                if isinstance(raw, BadLine):
-                    raise raw
                 line = decode_daemon_line(raw)
             except BadLine as error:
                 if isinstance(raw, bytes) and (ready := re.match(rb'\{.*"protocol": ?(\d{1,9})', raw[:500])):

@@ -16,7 +16,10 @@ MAX_TABLE_ROWS = 200
 MAX_HEADER_CHARACTERS = 2000
 _LIVE_CHARACTERS = 3000
 _LIVE_TABLE_ROWS = 20
-_FENCE = re.compile(r"( *)((?:[-*+]|\d{1,9}[.)]) +)?(`{3,}(?=[^`]*$)|~{3,}) *([\w+#.-]*)")
+_FENCE = re.compile(
+    r"(?P<quote> *(?:> ?){1,8}+)? *(?P<item>(?:[-*+]|\d{1,9}[.)]) +)?"
+    r"(?P<mark>`{3,}(?=[^`]*$)|~{3,}) *(?P<language>[\w+#.-]*)"
+)
 _HEADING = re.compile(r" {0,3}(#{1,6}) +")
 _RULE = re.compile(r"-{3,}|\*{3,}|_{3,}|={3,}")
 _QUOTE = re.compile(r" *(?:> ?){1,8}")
@@ -31,6 +34,8 @@ class Markdown:
         self._end = ""
         self._fence = ""
         self._fence_indent = 0
+        # How many quotes the fence stands in.
+        self._fence_depth = 0
         self._code = Highlighter("")
         self._header: str | None = None
         self._table: Table | None = None
@@ -63,9 +68,9 @@ class Markdown:
             self._held_rows = {width: folded(self._held(width, _LIVE_TABLE_ROWS), width)}
         held, lines = self._held_rows[width], []
         text = self._end.removesuffix("\r")
-        if text.strip(" `~"):
-            if self._fence:
-                lines.append(self._code.line(self._dedent(text), finished=False))
+        if text.strip(" `~>"):
+            if (code := self._in_fence(text)) is not None:
+                lines.append(self._code.line(self._dedent(code), finished=False))
             elif self._is_indented_code(text):
                 lines.append([("", text[4:])])
             elif not _FENCE.match(text):
@@ -75,12 +80,12 @@ class Markdown:
 
     def _take(self, text: str, width: int) -> list[Line]:
         if self._fence:
-            mark = text.strip()
-            indent = len(text) - len(text.lstrip(" "))
-            if mark.startswith(self._fence) and not mark.strip(mark[0]) and indent < self._fence_indent + 4:
-                self._fence, self._gap = "", self._began
+            code = self._in_fence(text)
+            if code is not None and not self._closes_fence(code):
+                return self._spaced([self._code.line(self._dedent(code))])
+            self._fence, self._gap = "", self._began
+            if code is not None:
                 return []
-            return self._spaced([self._code.line(self._dedent(text))])
         if self._table and "|" in text and len(text) <= MAX_MARKED_CHARACTERS:
             lines = []
             if len(self._table.rows) > MAX_TABLE_ROWS:
@@ -98,10 +103,11 @@ class Markdown:
                 _LISTED.match(text) or (self._in_list and text[0].isspace())
             )
         if fence := _FENCE.match(text):
-            self._fence, self._fence_indent = fence[3], fence.start(3)
-            self._code = Highlighter(fence[4])
-            if fence[2]:
-                lines += self._spaced(self._prose(text[: fence.start(3)], width))
+            quote, start = fence["quote"] or "", fence.start("mark")
+            self._fence, self._code = fence["mark"], Highlighter(fence["language"])
+            self._fence_indent, self._fence_depth = start - len(quote), quote.count(">")
+            if fence["item"]:
+                lines += self._spaced(self._prose(text[:start], width))
             self._gap = self._began
         elif not text.strip():
             self._gap = self._began
@@ -112,6 +118,15 @@ class Markdown:
         else:
             lines += self._spaced(self._prose(text, width))
         return lines
+
+    def _in_fence(self, text: str) -> str | None:
+        """The line without the marks of the fence's quotes. None outside those quotes, or any fence."""
+        quotes = self._fence and re.match("(?: *> ?)" * self._fence_depth, text)
+        return text[quotes.end() :] if quotes else None
+
+    def _closes_fence(self, code: str) -> bool:
+        mark, indent = code.strip(), len(code) - len(code.lstrip(" "))
+        return mark.startswith(self._fence) and not mark.strip(mark[0]) and indent < self._fence_indent + 4
 
     def _is_indented_code(self, text: str) -> bool:
         return text.startswith("    ") and (self._gap or self._indented) and not self._in_list

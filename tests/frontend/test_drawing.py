@@ -43,6 +43,16 @@ def test_markdown():
     assert ("bold", "a") in lines[2] and ("code", "b_c") in lines[2]
 
 
+def test_a_fence_in_a_quote_holds_code_and_ends_with_the_quote():
+    source = "> a\n> ```sh\n> > *b*\n>\n>   c\n> ```\n> d\n> > ~~~\n> > e\n> f"
+    assert texts(render(source, 80)) == [" │ a", "", "> *b*", "", "  c", "", " │ d", "", "e", "", " │ f"]
+    markdown = Markdown()
+    markdown.feed("> ```py", 80)
+    assert markdown.unfinished(80) == []
+    markdown.feed("\n> *x*", 80)
+    assert texts(markdown.unfinished(80)) == ["*x*"]
+
+
 def test_prose_wraps_between_words_but_code_never_does():
     command = "run " + "--flag " * 20
     lines = texts(render(f"- one two three four five\n\n`{command}x`\n```\n{command}\n\tx\n```", 20))
