@@ -100,6 +100,8 @@ class Context:
         # Given a role's name, "summary" or "main", the model that should serve it in place of `model`.
         self.route: Callable[[str], Model | None] = lambda purpose: None
         self.turn: Turn | None = None
+        # Set when what a feature began at the last turn's end, such as the offer of a plan, has ended.
+        self.sequel: anyio.Event | None = None
         # Whether the client declared `approve`.
         self.person = False
         # Set by the chat when it begins to serve.
@@ -159,17 +161,21 @@ class Context:
             self.inbox.recover()
         self.publish_status()
 
-    def spawn(self, work: Callable[[], Awaitable[object]]) -> None:
-        """Runs until it ends or the chat does. Its failure is reported, and harms nothing else."""
+    def spawn(self, work: Callable[[], Awaitable[object]]) -> anyio.Event:
+        """Runs until it ends or the chat does, and then sets the event. A failure is only reported."""
+        ended = anyio.Event()
 
         async def guarded() -> None:
             try:
                 await work()
             except Exception as error:
                 self.events.warn(str(explain(error, self.events.secrets)))
+            finally:
+                ended.set()
 
         assert self.tasks
         self.tasks.start_soon(guarded)
+        return ended
 
     def doing(self, text: str | None) -> str | None:
         """Returns what it replaces."""
