@@ -80,8 +80,11 @@ class Trust(Feature):
     def revoke(self) -> None:
         self._withdraw()
         trust.forget(self.context.project)
-        self.context.events.emit(TrustChanged(False, ()))
-        self._reload()
+        try:
+            self._reload()
+        finally:
+            # Last, so that an audit log which cannot be written keeps nothing trusted.
+            self.context.events.emit(TrustChanged(False, ()))
 
     def _reload(self) -> None:
         context, settings = self.context, self.context.settings

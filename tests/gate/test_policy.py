@@ -218,11 +218,9 @@ def test_past_a_limit_a_path_rule_asks(gate, repository, monkeypatch):
     for number in range(11):
         (repository / f"a/{number}").touch()
     deep = "".join(f"cd {number}; " for number in range(7))
-    lines = {
-        "read": ["grep -r one a", "cat a/*", f"{deep}cat x"],
-        "write": ["rm a/*", f"{deep}ls > x"],
-    }
-    for kind, line in ((kind, line) for kind in lines for line in lines[kind]):
+    lines = dict.fromkeys(["grep -r one a", "cat a/*", f"{deep}cat x"], "read")
+    lines |= dict.fromkeys(["rm a/*", f"{deep}ls > x"], "write")
+    for line, kind in lines.items():
         rule = [f"{kind}(x)"]
         gates = gate("auto"), gate("auto", deny=rule, allow=["shell"]), gate("auto", ask=rule)
         assert [judge(one, line).decision for one in gates] == ["allow", "ask", "ask"], line

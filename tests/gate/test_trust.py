@@ -56,6 +56,17 @@ def test_a_person_is_asked_and_trust_holds_until_revoked(agent, mock, settings):
     assert not loosened(agent, mock)
 
 
+def test_trust_is_revoked_even_if_that_cannot_be_audited(agent, mock, home, settings):
+    daemon = agent.chat(*EDIT)
+    assert daemon.command("/trust yes")["ok"]
+    (log,) = (home / ".local/state/agentd/audit").iterdir()
+    log.unlink()
+    log.mkdir()
+    assert "audit log" in daemon.command("/trust revoke")["error"]["message"]
+    log.rmdir()
+    assert step(daemon, mock, "touch x").refused
+
+
 def test_what_changes_while_the_person_is_asked_is_not_trusted(agent, mock, settings):
     daemon = agent.chat(*EDIT, person=True)
     choice = daemon.until("choice", kind="trust")
