@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from agentd.processes import Finished, find_program, run
@@ -45,10 +45,11 @@ async def git(
     env: Mapping[str, str] | None = None,
     input: bytes | None = None,
     own: bool = False,
+    wrapper: Sequence[str] = (),
 ) -> Finished:
     """Runs in the project's root unless told otherwise, with `env` added. Raises OSError without git.
 
-    `own` says that `env` names a git directory of ours, and no settings but its own.
+    `own` says that `env` names a git directory of ours, and no settings but its own. `wrapper` confines it.
     """
     if subcommand not in _OPTIONS and not _PLUMBING.fullmatch(subcommand):
         raise ValueError(f"git {subcommand} is not known to run none of a repository's programs.")
@@ -71,5 +72,5 @@ async def git(
     variables["GIT_CONFIG_COUNT"] = str(first + len(settings))
     # Git reads those variables only from 2.31 on, but they alone can carry a name that has an `=` in it.
     always = (word for key, value in _ALWAYS.items() for word in ("-c", f"{key}={value}"))
-    argv = [program, *always, subcommand, *_OPTIONS.get(subcommand, ()), *arguments]
+    argv = [*wrapper, program, *always, subcommand, *_OPTIONS.get(subcommand, ()), *arguments]
     return await run(argv, cwd=folder, env=variables, input=input)

@@ -108,11 +108,16 @@ class Launcher:
                 with suppress(OSError):
                     private_dir(folder)
         online = reach == "network" or (sandbox.settings.access.network and not read_only)
-        secrets = {} if sandbox.backend == "landlock" else await self._secret_files.find()
+        confine = self._confine_reader if sandbox.backend == "bubblewrap" else None
+        secrets = {} if sandbox.backend == "landlock" else await self._secret_files.find(confine)
         plan = make_plan(access, list(secrets), online=online, read_only=read_only)
         env = environment.for_sandbox(env, access, online=online)
         env |= await self._git_ignore.variables(list(secrets), env)
         return _Setup(sandbox.backend, plan, env, plan.cwd, inode, () if online else self._network, secrets)
+
+    def _confine_reader(self, secrets: list[Path]) -> list[str]:
+        plan = make_plan(self._access, secrets, online=False, read_only=True)
+        return bubblewrap.wrapper(self._sandbox.found.program, plan, {}, own_network=True)
 
     def _make_spare(self, setup: _Setup) -> None:
         # The running command may move a secret's folder, and bubblewrap would make it anew to cover the file.

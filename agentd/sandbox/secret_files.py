@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -23,6 +24,8 @@ _PASSED_OVER = {".git", "node_modules", ".venv", "venv", "__pycache__", "target"
 _ENTRY = re.compile(r"(?:^|\0)100(644|755) (\w+) 0\t([^\0]+)")
 # A folder's time has a coarse tick, so a listing younger than this could miss a change made in the same one.
 _SETTLED_NANOSECONDS = 2_000_000_000
+# Gives the words that run a program in a sandbox which hides these files.
+Confine = Callable[[list[Path]], list[str]]
 
 
 class StandIn(Struct, frozen=True):
@@ -42,14 +45,14 @@ class SecretFiles:
         self._stamps: list[tuple[Path, int | None]] = []
         self._hidden: dict[Path, StandIn | None] = {}
 
-    async def find(self) -> dict[Path, StandIn | None]:
-        """The files to hide, the nearest to the root first."""
+    async def find(self, confine: Confine | None) -> dict[Path, StandIn | None]:
+        """The files to hide, the nearest to the root first. Without `confine` there are no stand-ins."""
         found = self._search()
         if not (found and self._project.git_dir):
             return dict.fromkeys(found)
         stamps = [(path, change_time(path)) for path in (*found, self._project.git_dir / "index")]
         if stamps != self._stamps:
-            self._hidden, self._stamps = await self._compare_with_index(found), stamps
+            self._hidden, self._stamps = await self._compare_with_index(found, confine), stamps
         return self._hidden
 
     def _search(self) -> list[Path]:
@@ -83,7 +86,9 @@ class SecretFiles:
             self._listings[folder] = changed, inner, secrets
         return inner, secrets
 
-    async def _compare_with_index(self, found: list[Path]) -> dict[Path, StandIn | None]:
+    async def _compare_with_index(
+        self, found: list[Path], confine: Confine | None
+    ) -> dict[Path, StandIn | None]:
         """Hiding a `.env` that git holds too would keep nothing secret, and would break `git commit -a`.
 
         The content is compared, as a command can put any name in the index.
@@ -95,12 +100,16 @@ class SecretFiles:
             for path, (_, blob) in tracked.items():
                 if blob in _blob_names(path):
                     del hidden[path]
+            if not confine:
+                return hidden
             # Git would filter a stand-in once more, and take the result for a change.
             changed = await self._indexed(
                 [path for path in tracked if path in hidden], "literal,attr:!filter"
             )
             for path, (mode, blob) in islice(changed.items(), MAX_STAND_INS):
-                shown = await git(self._project, "cat-file", "blob", blob)
+                # Confined, as a command can link the index and the objects to those of any repository.
+                place, wrapper = {"GIT_DIR": str(self._project.git_dir)}, confine(list(hidden))
+                shown = await git(self._project, "cat-file", "blob", blob, env=place, wrapper=wrapper)
                 if not shown.status and len(shown.stdout) <= MAX_TRACKED_BYTES:
                     hidden[path] = StandIn(shown.stdout, executable=mode == "755")
         return hidden

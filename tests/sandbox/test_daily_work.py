@@ -77,7 +77,22 @@ def test_git_works_beside_a_tracked_secret_file_that_was_changed(agent, mock, pr
     git(project, "commit", "-qm", "two", ".env")
     plant(project, {".env": "PRIVATE\n"})
     assert tools.shell("bash peek")["output"].startswith("A=1\n")
+    scratch = Tools(agent, mock, "--sandbox", "scratch", backend="bubblewrap")
+    assert scratch.out(f"cd {project}; bash peek") == "A=1\nB=0\n"
+
+    git(project, "branch", "old", "HEAD~3")
+    tools.shell("git checkout -f old; git clean -fdx; git checkout -f main; git reset --hard; rm -rf api .e*")
     assert (project / ".env").read_text() == (project / "api/.env").read_text() == "PRIVATE\n"
+
+
+def test_a_stand_in_shows_nothing_that_a_command_could_not_read(agent, mock, project, home):
+    other = repository(home / "other")
+    plant(other, {".env": "PRIVATE\n"})
+    git(other, "add", ".env")
+    plant(repository(project), {".env": "A=1\n", "peek": "cat .env"})
+    tools = Tools(agent, mock, backend="bubblewrap")
+    tools.out(f"ln -sf {other}/.git/index .git; echo {other}/.git/objects > .git/objects/info/alternates")
+    assert "Permission denied" in tools.shell("bash peek")["output"]
 
 
 def test_a_filtered_secret_file_gets_no_stand_in(agent, mock, project):
