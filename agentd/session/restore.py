@@ -64,7 +64,9 @@ async def plan(snapshots: Snapshots, changes: Sequence[Change]) -> Plan:
 async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> list[str]:
     """Returns the paths that something else is in the way of. Emptied folders go too, up to `keep`."""
     root, written, blocked, modes = snapshots.root, {}, [], {}
-    with explained():
+    async with snapshots.store.exclusive():
+        # Git removes a file before it looks for the content to put there.
+        await snapshots.store.check(change.new.blob for change in changes if change.new)
         for change in changes:
             if not change.new:
                 (root / change.path).unlink(missing_ok=True)

@@ -76,11 +76,14 @@ class SnapshotStore:
             reason = finished.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             if words[0] in ("update-index", "checkout-index", "pack-objects"):
                 raise UserError(f"git could not copy a file: {reason}")
-            raise UserError(
-                f"A snapshot was forgotten, or is damaged, in {self.folder} ({reason}). "
-                "/undo forget starts afresh."
-            )
+            raise self._damaged(reason)
         return finished.stdout
+
+    async def check(self, blobs: Iterable[str]) -> None:
+        """Raises unless they are all there."""
+        found = await self.run("cat-file", "--batch-check", input=_lines(blobs))
+        if missing := re.search(r"\w+ missing", found.decode()):
+            raise self._damaged(missing[0])
 
     async def attempt(self, *words: str, input: bytes | None = None, env: Mapping[str, str] = {}) -> Finished:
         place = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self._project.root)}
@@ -93,14 +96,9 @@ class SnapshotStore:
 
         Yields the lock file's status, whose times are the file system's own idea of now.
         """
-        with explained(), open(private_dir(self.folder) / "lock", "wb") as lock:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                await anyio.sleep(0.02)
+        async with self._locked("lock") as lock:
             (self.folder / "index.lock").unlink(missing_ok=True)
-            yield os.fstat(lock.fileno())
+            yield os.fstat(lock)
 
     async def add(self, paths: Sequence[str]) -> None:
         """Stores the files, and puts them in the index."""
@@ -116,7 +114,7 @@ class SnapshotStore:
 
     async def pack(self) -> None:
         """Once there are many loose objects, stores them as differences. Snapshots go on meanwhile."""
-        with explained():
+        async with self._locked("packing.lock"):
             if len(await anyio.to_thread.run_sync(self._loose)) > MAX_LOOSE_OBJECTS:
                 await self._write_pack(await self._snapshots(), "--unpacked", "--incremental")
                 async with self.exclusive():
@@ -124,13 +122,30 @@ class SnapshotStore:
 
     async def forget(self, days: int | None = None) -> int:
         """Deletes the snapshots that are older than `days`, or all. Returns the bytes freed."""
-        async with self.exclusive():
+        # A pack that is being written would bring snapshots back, without all of their files.
+        async with self._locked("packing.lock"), self.exclusive():
             before = await self.size()
             if days is None:
                 await anyio.to_thread.run_sync(self._empty)
             elif self.last:
                 await self._keep_since(time.time() - days * DAY_SECONDS)
             return max(before - await self.size(), 0)
+
+    @asynccontextmanager
+    async def _locked(self, name: str) -> AsyncIterator[int]:
+        with explained(), open(private_dir(self.folder) / name, "wb") as lock:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await anyio.sleep(0.02)
+            yield lock.fileno()
+
+    def _damaged(self, reason: str) -> UserError:
+        return UserError(
+            f"A snapshot was forgotten, or is damaged, in {self.folder} ({reason}). "
+            "/undo forget starts afresh."
+        )
 
     async def _git_version(self) -> list[int]:
         return [int(number) for number in re.findall(rb"\d+", await self.run("version"))[:2]]
@@ -158,8 +173,8 @@ class SnapshotStore:
             if left_by_a_kill.stat().st_mtime < time.time() - DAY_SECONDS:
                 left_by_a_kill.unlink()
         words = "pack-objects", "--revs", "--delta-base-offset", "--threads=1", *options
-        names = "".join(f"{snapshot}\n" for snapshot in snapshots).encode()
-        return (await self.run(*words, f"{self.folder}/objects/pack/pack", input=names)).decode().strip()
+        name = await self.run(*words, f"{self.folder}/objects/pack/pack", input=_lines(snapshots))
+        return name.decode().strip()
 
     def _loose(self) -> list[Path]:
         return list(self.folder.glob("objects/??/*"))
@@ -169,7 +184,7 @@ class SnapshotStore:
         for name in ("HEAD", "refs/heads/last", "index"):
             (self.folder / name).unlink(missing_ok=True)
         for path in list(self.folder.iterdir()):
-            if path.name != "lock":
+            if path.name not in ("lock", "packing.lock"):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
@@ -187,6 +202,10 @@ def read_if_there(path: Path) -> bytes:
 
 def joined(paths: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{path}\0" for path in paths))
+
+
+def _lines(names: Iterable[str]) -> bytes:
+    return "".join(f"{name}\n" for name in names).encode()
 
 
 def _size(folder: Path) -> int:

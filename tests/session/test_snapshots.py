@@ -8,6 +8,7 @@ import tarfile
 import time
 from pathlib import Path
 
+import anyio
 import pytest
 
 from agentd.errors import UserError
@@ -149,6 +150,37 @@ async def test_packing_loses_nothing_and_forgetting_only_the_old(taker, project,
         await taker.changes(taken[40], taken[35])
     await taker.store.forget(1)
     assert [days for days in taken if await whole(days)] == [20, 0] and await taker.take() == taken[0]
+
+
+async def test_packing_brings_back_nothing_that_is_forgotten_meanwhile(taker, project, monkeypatch):
+    taken = []
+    for days in (50, 40):
+        (project / "f").write_text(str(days))
+        date = f"{int(time.time()) - days * 86_400} +0000"
+        monkeypatch.setitem(snapshot_store._VARIABLES, "GIT_COMMITTER_DATE", date)
+        taken.append(await taker.take())
+    packs, held, real = taker.store.folder / "objects/pack", project.parent / "held", snapshot_store.git
+    read, forgotten = anyio.Event(), anyio.Event()
+
+    async def slow_to_name_its_pack(*words, **how):
+        finished = await real(*words, **how)
+        if "--incremental" in words:
+            shutil.move(packs, held)
+            packs.mkdir()
+            read.set()
+            with anyio.move_on_after(0.5):
+                await forgotten.wait()
+            shutil.copytree(held, packs, dirs_exist_ok=True)
+        return finished
+
+    monkeypatch.setattr(snapshot_store, "git", slow_to_name_its_pack)
+    monkeypatch.setattr(snapshot_store, "MAX_LOOSE_OBJECTS", 0)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(taker.store.pack)
+        await read.wait()
+        await taker.store.forget(30)
+        forgotten.set()
+    assert [not (await taker.store.attempt("cat-file", "-e", one)).status for one in taken] == [False, True]
 
 
 async def test_a_later_format_is_refused(taker):

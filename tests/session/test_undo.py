@@ -1,4 +1,5 @@
 import fcntl
+import hashlib
 import os
 import shutil
 import subprocess
@@ -182,6 +183,15 @@ def test_a_slow_snapshot_is_shown_and_snapshots_can_be_forgotten(agent, mock, pr
     work(daemon, mock, "touch later")
     assert data(daemon, "/diff all")["files"] == [{"path": "later", "change": "added"}]
     assert data(daemon, "/undo")["removed"] == ["later"]
+
+
+def test_a_damaged_snapshot_costs_no_file(agent, mock, project, home):
+    (project / "a").write_text("mine\n")
+    daemon = agent.chat(*FREE)
+    work(daemon, mock, "echo new > a; touch made")
+    before, blob = state(project), hashlib.sha1(b"blob 5\0mine\n").hexdigest()
+    next(home.glob(f".local/state/agentd/undo/*/objects/{blob[:2]}/{blob[2:]}")).unlink()
+    assert refusal(daemon, "/undo") and state(project) == before
 
 
 def test_inner_repositories_are_covered(agent, mock, project):
