@@ -2,7 +2,6 @@
 
 import difflib
 import io
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -29,7 +28,9 @@ def unified_diff(name: str, before: str | None, after: str) -> tuple[str, int, i
 
 def _lines(text: str) -> list[str]:
     """Equal lines share their memory, or millions of short ones would take thirty times the file's size."""
-    return list(map(sys.intern, io.StringIO(text, newline="\n")))
+    # Not `sys.intern`: Python 3.12 never frees what that is given.
+    shared: dict[str, str] = {}
+    return [shared.setdefault(line, line) for line in io.StringIO(text, newline="\n")]
 
 
 def _rows(

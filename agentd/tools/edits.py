@@ -13,6 +13,8 @@ from agentd.tools.builtin import Edit
 from agentd.tools.files import MAX_FILE_BYTES
 from agentd.tools.masks import REFUSAL
 
+# Each edit reads the whole text, so this bounds their number times its length.
+MAX_EDITED_CHARACTERS = 128 * MAX_FILE_BYTES
 _MAX_SEARCHED_LINES = 500_000
 _MAX_COMPARED_LINES = 4000
 _NEAREST_LINES = 12
@@ -22,8 +24,10 @@ async def apply_edits(text: str, edits: Sequence[Edit]) -> str:
     """Each edit sees the result of those before it."""
     crlf = _mostly_crlf(text)
     for number, edit in enumerate(edits, 1):
-        # Each edit reads the whole text, and many in a large one must not hold up an interrupt.
         await checkpoint()
+        if len(edits) * len(text) > MAX_EDITED_CHARACTERS:
+            most = MAX_EDITED_CHARACTERS // len(text)
+            raise ToolError(f"Nothing was changed. A file this large takes at most {most} edits in a call.")
         try:
             text = _apply(text, edit, crlf)
         except ToolError as error:

@@ -35,12 +35,9 @@ class Job:
         return self._cut_short or (f"exit status {child.status}" if self.ended and child else "running")
 
     async def run(self) -> None:
-        async def unseen(text: str) -> None:
-            pass
-
         try:
             with self._scope:
-                await self._execution.run(unseen)
+                await self._execution.run()
         except (OSError, ToolError, UserError) as error:
             self._cut_short = f"could not start: {error}"
         finally:

@@ -3,10 +3,10 @@
 import os
 import re
 import signal
-import time
 from collections.abc import Awaitable, Callable
 
 import anyio
+from anyio.abc import TaskGroup
 from msgspec import Struct
 
 from agentd.action import Action, Output, Reach, Running, Runs, ToolError
@@ -57,7 +57,7 @@ class Execution:
         spill = sandbox.access.temp / f"output-{os.urandom(4).hex()}.txt"
         self._capture = Capture(sandbox.settings.tools.output_cap, spill, sandbox.events.secrets)
 
-    async def run(self, show: Callable[[str], Awaitable[None]]) -> None:
+    async def run(self, live: "_Live | None" = None) -> None:
         line, capture = self.line, self._capture
         drain = anyio.CancelScope()
 
@@ -75,10 +75,14 @@ class Execution:
                     tasks.start_soon(watch, child)
                     with drain:
                         async for data in child.stdout:
-                            await show(capture.feed(data))
-                # A slow client may have used up that time, with the last of the output still in the pipe.
-                capture.feed(child.stdout.remainder())
-            await show(capture.feed(b""))
+                            text = capture.feed(data)
+                            if live:
+                                await live.show(text, tasks)
+                    # A slow client may have used up that time, with the last of the output still in the pipe.
+                    text = capture.feed(child.stdout.remainder()) + capture.feed(b"")
+                    if live:
+                        await live.show(text, tasks)
+                        live.glimpsing.cancel()
         finally:
             capture.feed(b"")
             capture.close()
@@ -114,7 +118,7 @@ def prepare_shell(sandbox: Sandbox, line: Line, timeout: float) -> Action:
     async def run(running: Running) -> Output:
         execution, live = Execution(sandbox, line), _Live(running)
         with anyio.move_on_after(seconds) as time_limit:
-            await execution.run(live.show)
+            await execution.run(live)
         await live.glimpse()
         late = f"timed out after {seconds:g} s and was stopped"
         return execution.report(late if time_limit.cancelled_caught else "")
@@ -126,22 +130,29 @@ class _Live:
     def __init__(self, running: Running) -> None:
         self._running = running
         self._room = MAX_LIVE_CHARACTERS
-        self._next = 0.0
         self._unsent = ""
+        self.glimpsing = anyio.CancelScope()
 
-    async def show(self, text: str) -> None:
+    async def show(self, text: str, tasks: TaskGroup) -> None:
+        if 0 <= self._room < len(text):
+            tasks.start_soon(self._keep_glimpsing)
         self._room -= len(text)
         if self._room < 0:
             self._unsent = (self._unsent + text)[-_GLIMPSE_CHARACTERS:]
-            if time.monotonic() >= self._next:
-                await self.glimpse()
         elif text:
             await self._running.output(text)
 
     async def glimpse(self) -> None:
-        text, self._unsent, self._next = self._unsent, "", time.monotonic() + _GLIMPSE_SECONDS
+        text, self._unsent = self._unsent, ""
         if text:
             await self._running.output(f"\n[…]\n{text}")
+
+    async def _keep_glimpsing(self) -> None:
+        """By the clock, since a command may fall quiet after its last words."""
+        with self.glimpsing:
+            while True:
+                await self.glimpse()
+                await anyio.sleep(_GLIMPSE_SECONDS)
 
 
 def _ending(status: int | None) -> str:

@@ -11,12 +11,21 @@ from hypothesis import strategies as st
 
 from agentd.action import Reads, ToolError, Writes
 from agentd.tools import files
+from agentd.tools.builtin import Edit
 from agentd.tools.diffs import unified_diff
+from agentd.tools.edits import apply_edits
 from tests.support.mock_model import call, calls, say
 from tests.support.tool_use import Tools
 
 pytestmark = pytest.mark.anyio
 KEY = "sk-test-0123456789abcdef"
+
+
+async def test_a_large_file_takes_fewer_edits():
+    text, edits = "a" * 2**24, [Edit("missing", "")]
+    for count, problem in ((256, "not in the file"), (257, "at most 256 edits")):
+        with pytest.raises(ToolError, match=problem):
+            await apply_edits(text, edits * count)
 
 
 async def test_the_specs_are_small_and_plain(direct):

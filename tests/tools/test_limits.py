@@ -23,7 +23,7 @@ def numbered(size, ending=b"\n"):
     return b"".join(b"<%029d>" % number + ending for number in range(size // (31 + len(ending))))
 
 
-@pytest.mark.parametrize(("size", "count", "ending"), [(MB, 1000, b"\n"), (32 * MB, 30, b"\r\n")])
+@pytest.mark.parametrize(("size", "count", "ending"), [(4 * MB, 1000, b"\n"), (32 * MB, 128, b"\r\n")])
 def test_many_edits(tools, project, size, count, ending):
     """Their time is that of one edit, which reads the whole file, times their number."""
     (project / "f").write_bytes(numbered(size, ending))

@@ -98,6 +98,13 @@ def test_a_flood_costs_bounded_memory_disk_and_events(agent, mock):
     assert sum(len(delta["text"]) for delta in tools.daemon.of("delta")) < 900_000
 
 
+def test_the_end_of_a_flood_is_shown_while_the_command_is_quiet(agent, mock):
+    tools = Tools(agent, mock)
+    tools.begin("shell", command="seq 100000; echo listening; sleep 5; echo late")
+    shown = tools.daemon.until("delta", channel="output", where=lambda delta: "listening" in delta["text"])
+    assert shown["text"].endswith("listening\n")
+
+
 def test_a_secret_is_masked_across_pieces_and_cuts(agent, mock, project):
     agent.env = {"SOME_API_KEY": KEY}
     (project / "key").write_text(KEY)
