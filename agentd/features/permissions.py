@@ -52,7 +52,7 @@ class Permissions(Feature):
         if isinstance(last, Reply) and last.text.strip() and (context.questions.can_choose or context.person):
             # The turn ends first, so a person who ignores the offer can simply go on typing.
             self._offer = anyio.CancelScope()
-            context.spawn(partial(self._offer_plan, self._offer, turn, last.text))
+            context.sequel = context.spawn(partial(self._offer_plan, self._offer, turn, last.text))
 
     async def _offer_plan(self, offer: anyio.CancelScope, turn: Turn, plan: str) -> None:
         context, answer = self.context, None

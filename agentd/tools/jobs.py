@@ -15,7 +15,7 @@ MAX_KEPT = 100
 # Long enough to catch a mistyped command or a port in use.
 _FIRST_LOOK_SECONDS = 0.3
 
-Spawn = Callable[[Callable[[], Awaitable[object]]], None]
+Spawn = Callable[[Callable[[], Awaitable[object]]], object]
 
 
 class Job:
