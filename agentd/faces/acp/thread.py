@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 import anyio
+from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from agent_protocol.client_lines import Answer, Choose, Command, Interrupt, Message
@@ -151,14 +152,18 @@ class Thread:
         return Command(message.text) if command else message
 
     async def _until_idle(self, prompt: _Prompt | None = None) -> None:
+        context = self._context
         while True:
-            # What follows a turn, such as the offer of a plan, is spawned as it ends and needs a moment.
-            await anyio.sleep(0.002)
+            # Whoever asked a question that has just been answered goes first.
+            await checkpoint()
             unanswered = prompt and not (prompt.result or prompt.cancelled)
-            if not (unanswered or self.chat.busy or self._context.questions.waiting):
+            if unanswered or self.chat.busy or context.questions.waiting:
+                self._changed = anyio.Event()
+                await self._changed.wait()
+            elif context.sequel and not context.sequel.is_set():
+                await context.sequel.wait()
+            else:
                 return
-            self._changed = anyio.Event()
-            await self._changed.wait()
 
     def _outcome(self, prompt: _Prompt) -> Json:
         if prompt.cancelled:
