@@ -299,6 +299,25 @@ async def test_cancelling_the_prompts_request_stops_its_turn(editor, model, proj
     assert editor.text().endswith("Next.")
 
 
+def test_a_cancelled_turn_is_not_counted_to_the_next_prompt(agent, mock, project):
+    def line(method, id=None, **params):
+        message = {"jsonrpc": "2.0", "method": method, "params": params} | ({"id": id} if id else {})
+        return json.dumps(message).encode() + b"\n"
+
+    def prompt(id, text):
+        return line("session/prompt", id, sessionId=session, prompt=[{"type": "text", "text": text}])
+
+    mock.script(held := hold(say("Slow")))
+    daemon = agent.start("acp", *agent.flags)
+    daemon.write(line("session/new", 1, cwd=str(project), mcpServers=[]))
+    session = daemon.until(id=1)["result"]["sessionId"]
+    daemon.write(prompt(2, "go"))
+    held.wait()
+    daemon.write(line("$/cancel_request", requestId=2) + prompt(3, "/help"))
+    assert daemon.until(id=2)["error"]["code"] == -32800
+    assert daemon.until(id=3)["result"] == {"stopReason": "end_turn"}
+
+
 @pytest.fixture
 def nohup():
     before = signal.signal(signal.SIGHUP, signal.SIG_IGN)

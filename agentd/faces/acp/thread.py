@@ -109,6 +109,8 @@ class Thread:
                 for question in self._context.questions.waiting:
                     self._ask(question)
                 await self._until_idle()
+                # A turn that ended meanwhile was an earlier prompt's.
+                prompt.ends.clear()
                 before = self._context.session.leaf
                 if not prompt.cancelled:
                     self.chat.receive(replace(line, ref="prompt"))
