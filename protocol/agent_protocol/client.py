@@ -89,9 +89,7 @@ class Client:
                 data = await anext(self._reader, b"")
                 self._ended = not data
                 self._unread.extend(self._splitter.feed(data))
-            elif isinstance(raw := self._unread.popleft(), BadLine):
-                raise raw
-            elif line := decode_daemon_line(raw):
+            elif line := decode_daemon_line(self._unread.popleft()):
                 self.seq = line.seq
                 return line
         raise StopAsyncIteration
