@@ -178,7 +178,8 @@ def test_a_slow_snapshot_is_shown_and_snapshots_can_be_forgotten(agent, mock, pr
 
     (store / "index").write_text("damaged")
     assert "/undo forget" in refusal(daemon, "/undo")
-    assert data(daemon, "/undo forget")["bytes"] > 1000 and os.listdir(store) == ["lock"]
+    assert data(daemon, "/undo forget")["bytes"] > 1000
+    assert sorted(os.listdir(store)) == ["lock", "packing.lock"]
     assert "nothing to undo" in refusal(daemon, "/undo")
     work(daemon, mock, "touch later")
     assert data(daemon, "/diff all")["files"] == [{"path": "later", "change": "added"}]
