@@ -40,19 +40,23 @@ async def run_calls(context: Context, lane: Lane, requested: Sequence[ToolCall])
     calls = [_Call(context, lane, call, lane.parent) for call in requested]
     unstarted, unsaved = deque(calls), deque(calls)
     slots = anyio.Semaphore(MAX_CONCURRENT_CALLS)
+    # No result is reported between another call's announcement and its verdict.
+    reporting = anyio.Lock(fast_acquire=True)
 
     async def run(call: _Call) -> None:
         async with slots:
             await call.run()
         call.done = True
-        while unsaved and unsaved[0].done:
-            unsaved.popleft().close(lane.history.append)
+        async with reporting:
+            while unsaved and unsaved[0].done:
+                unsaved.popleft().close(lane.history.append)
 
     try:
         while unstarted:
             async with anyio.create_task_group() as readers:
                 while unstarted:
-                    await unstarted[0].prepare()
+                    async with reporting:
+                        await unstarted[0].prepare()
                     if not unstarted[0].overlaps:
                         break
                     readers.start_soon(run, unstarted.popleft())
