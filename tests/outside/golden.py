@@ -86,14 +86,9 @@ def promised(lines):
 
 
 def missing_line(golden, lines):
-    """A golden line that does not come, in order, among these. Two calls' lines may interleave in any way."""
-    golden = list(golden)
-    for one_call in dict.fromkeys(old.get("call") for old in golden):
-        rest = iter(lines)
-        for old in golden:
-            if old.get("call") in (None, one_call) and not any(_covers(new, old) for new in rest):
-                return old
-    return None
+    """The first golden line that does not come, in order, among these."""
+    rest = iter(lines)
+    return next((old for old in golden if not any(_covers(new, old) for new in rest)), None)
 
 
 def _covers(new, old, key=None):

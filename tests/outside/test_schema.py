@@ -69,4 +69,4 @@ def test_a_transcript_allows_more_but_not_less_or_another_order():
     assert missing_line([start, end], [end, start]) == end
     assert missing_line([start, end], [start, end | {"seconds": "2"}]) == end
     a1, a2, b = ({"type": kind, "call": call} for kind, call in (("1", "a"), ("2", "a"), ("3", "b")))
-    assert missing_line([a1, a2, b], [a1, b, a2]) is None and missing_line([a1, a2, b], [a2, a1, b]) == a2
+    assert missing_line([a1, a2, b], [a1, b, a2]) == b
