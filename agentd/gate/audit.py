@@ -90,9 +90,12 @@ class Audit:
         try:
             with _opened(self._head) as head_file, _opened(self._log, os.O_APPEND) as log:
                 fcntl.flock(head_file, fcntl.LOCK_EX)
-                head = _catch_up(log, read_head(os.pread(head_file, _HEAD_BYTES, 0)))
-                head = _append(log, head, event, session)
-                os.pwrite(head_file, encode_line(head).rjust(_HEAD_BYTES), 0)
+                stored = read_head(os.pread(head_file, _HEAD_BYTES, 0))
+                head = _catch_up(log, stored)
+                if not stored.seq:
+                    # On a full disk the log could take the last page, and grow on without a head.
+                    _write_head(head_file, head)
+                _write_head(head_file, _append(log, head, event, session))
         except OSError as error:
             raise UserError(
                 f"Cannot write the audit log {error.filename or self._log}: {error.strerror}. "
@@ -112,6 +115,10 @@ def _opened(path: Path, flags: int = 0) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _write_head(head_file: int, head: Head) -> None:
+    os.pwrite(head_file, encode_line(head).rjust(_HEAD_BYTES), 0)
 
 
 def _catch_up(log: int, head: Head) -> Head:

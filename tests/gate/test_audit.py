@@ -1,9 +1,11 @@
 import json
+from contextlib import closing
 
 import pytest
 
 from tests.support.approvals import step
 from tests.support.mock_model import call, calls, say
+from tests.support.small_disk import SmallDisk
 
 
 @pytest.fixture
@@ -47,6 +49,19 @@ def test_without_its_record_nothing_runs(agent, mock, project, folder):
     mock.script(say("back"))
     assert daemon.turn("again")["outcome"] == "ok"
     assert agent.cli("audit", "verify").returncode == 0
+
+
+def test_a_log_that_begins_on_a_disk_with_one_page_left_verifies(agent, home):
+    with closing(SmallDisk(home)) as disk:
+        agent.wrapper = [*disk.enter, "env", f"--chdir={agent.project}"]
+        daemon = agent.chat("--ephemeral", "--sandbox", "off")
+        agent.wrapper = []
+        daemon.command("/help")
+        disk.fill(pages_left=1)
+        for _ in range(2):
+            assert "No space left" in daemon.request("shell", command="true")["error"]["message"]
+        daemon.close()
+    assert (verified := agent.cli("audit", "verify")).returncode == 0, verified.stdout
 
 
 def test_known_keys_are_masked_and_never_granted(agent, mock, folder):
