@@ -98,11 +98,13 @@ def default_models() -> dict[str, str]:
 
 def provider_tables(settings: Settings) -> dict[str, ProviderSettings]:
     """The user's tables by provider. `[providers.OpenAI]` is that of `openai`, unless another could be."""
-    uses = Counter(map(plain_name, settings.providers))
-    return {
-        plain if (plain := plain_name(name)) in presets() and uses[plain] == 1 else name: table
-        for name, table in settings.providers.items()
-    }
+    uses, tables = Counter(map(plain_name, settings.providers)), {}
+    for name, table in settings.providers.items():
+        tables[plain if (plain := plain_name(name)) in presets() and uses[plain] == 1 else name] = table
+        # Settings from 0.1 may reach an unrelated server by this spelling. It must not get the preset's key.
+        if table.base_url or settings.base_url:
+            tables[name] = table
+    return tables
 
 
 def provider_names(settings: Settings) -> list[str]:

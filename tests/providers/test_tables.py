@@ -19,13 +19,21 @@ def models_with(*tables, events=None, **fields):
 
 @pytest.mark.parametrize(("table", "clean"), [("OpenAI", "openai"), ("LM-Studio", "lmstudio")])
 def test_a_preset_s_table_may_be_spelled_in_any_way(table, clean):
-    own = ProviderSettings(base_url="https://own.example")
+    own = ProviderSettings(context_window=1234)
     spelled, plain = (Models(Settings(providers={name: own}), Mock()) for name in (table, clean))
     for typed in (table, clean):
         assert spelled.open(f"{typed}:m").provider == plain.open(f"{clean}:m").provider
     assert models_with("work", preset=table).provider("work").probes == (
         models_with("work", preset=clean).provider("work").probes
     )
+
+
+def test_a_table_with_an_address_is_the_preset_s_unless_named_by_its_own_spelling():
+    models = models_with("OpenAI")
+    preset, own = (models.open(f"{typed}:m").provider for typed in ("openai", "OpenAI"))
+    assert preset.base_url == own.base_url == "https://own.example/OpenAI"
+    assert (preset.dialect, preset.api_key_env) == ("openai", "OPENAI_API_KEY")
+    assert (own.dialect, own.api_key_env) == ("compat", None)
 
 
 def test_tables_that_differ_only_by_case_must_be_named_exactly():
