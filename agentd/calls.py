@@ -21,7 +21,7 @@ from agentd.action import Action, Output, Refusal, Running, Tool, ToolError, Wri
 from agentd.call_events import ApprovalDecided, ToolCalled, ToolFinished
 from agentd.context import Context, Lane
 from agentd.conversation import MAX_DEPTH, ToolCall, ToolResult, UserMessage, too_deep
-from agentd.errors import UserError
+from agentd.errors import UserError, plainly
 from agentd.events import Details
 from agentd.gate.verdict import Verdict
 from agentd.words import encodable
@@ -232,7 +232,7 @@ class _Call:
         context.gate.grant(verdict, answer.decision)
 
     def _fail(self, error: Exception) -> None:
-        self._output = Output(str(error), failed=True)
+        self._output = Output(plainly(error), failed=True)
         if isinstance(error, Refusal) and (turn := self._context.turn):
             turn.refused.append(Refused(self.call, self._request.name, str(error)))
 

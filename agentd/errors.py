@@ -40,3 +40,10 @@ def suggestion(typed: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(typed.lower(), list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def plainly(error: Exception) -> str:
+    """Its words, without the number that the system's errors begin with."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)

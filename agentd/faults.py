@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from agentd.errors import UserError
+from agentd.errors import UserError, plainly
 from agentd.secrets import Secrets
 from agentd.storage import state_dir, write_private
 
@@ -18,7 +18,7 @@ def explain(error: BaseException, secrets: Secrets) -> UserError:
     if isinstance(cause, UserError):
         return cause
     if isinstance(cause, OSError) and cause.strerror:
-        return UserError(f"{cause.filename}: {cause.strerror}." if cause.filename else f"{cause.strerror}.")
+        return UserError(plainly(cause))
     import traceback
 
     message = secrets.mask(f"A bug in agentd: {cause!r}.")

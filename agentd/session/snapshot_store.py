@@ -15,7 +15,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agentd.errors import UserError
+from agentd.errors import UserError, plainly
 from agentd.git import git
 from agentd.processes import Finished
 from agentd.project import Project
@@ -193,7 +193,7 @@ def explained() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UserError(f"{error.strerror}{f': {error.filename}' if error.filename else ''}.") from None
+        raise UserError(plainly(error)) from None
 
 
 def read_if_there(path: Path) -> bytes:

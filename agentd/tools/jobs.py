@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import anyio
 
 from agentd.action import Action, Output, Running, ToolError
-from agentd.errors import UserError
+from agentd.errors import UserError, plainly
 from agentd.sandbox.sandbox import Sandbox
 from agentd.tools.shell import MAX_SECONDS, Execution, Line
 
@@ -39,7 +39,7 @@ class Job:
             with self._scope:
                 await self._execution.run()
         except (OSError, ToolError, UserError) as error:
-            self._cut_short = f"could not start: {error}"
+            self._cut_short = f"could not start: {plainly(error)}"
         finally:
             self.ended = time.monotonic()
             self._done.set()

@@ -228,6 +228,16 @@ def test_a_bad_call_goes_back_to_the_model(agent, mock, made, advice):
     assert advice in said(mock.requests[1], "tool")[0]
 
 
+def test_the_systems_error_names_the_file_and_no_number(agent, mock, project):
+    (project / "file").touch()
+    mock.script(
+        calls(call("write_file", path="file/x", content=""), call("read_file", path="file/x")), say("ok")
+    )
+    (daemon := agent.chat()).turn("go")
+    told = [event["details"]["output"] for event in daemon.events("tool.result")]
+    assert told == [f"{project}/file/x: Not a directory."] * 2
+
+
 def test_a_bug_ends_only_its_turn(agent, mock, home, project):
     broken = "import agentd.loop as t, agentd.cli as c; t._Repeats.check = None; raise SystemExit(c.main())"
     mock.script(calls(call("list_dir", path=".")), say("fine"))
