@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from anyio import to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agentd import disk
 from agentd.session.snapshot_store import explained
 from agentd.session.snapshots import Change, Snapshots, Version
 
@@ -65,7 +67,7 @@ async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> 
     """Returns the paths that something else is in the way of. Emptied folders go too, up to `keep`."""
     root, written, blocked, modes = snapshots.root, {}, [], {}
     async with snapshots.store.exclusive():
-        # Git removes a file before it looks for the content to put there.
+        # Nothing is removed for the sake of files that cannot come back.
         await snapshots.store.check(change.new.blob for change in changes if change.new)
         for change in changes:
             if not change.new:
@@ -83,11 +85,12 @@ async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> 
                 modes[change.path] = _permissions(root / change.path, change)
             else:
                 blocked.append(change.path)
-        async with snapshots.staged(written) as variables:
-            await snapshots.store.run("checkout-index", "--all", "--force", env=variables)
-        for path, mode in modes.items():
-            if mode is not None:
-                (root / path).chmod(mode)
+        # In place, git would remove each file before writing it, and a full disk would leave neither version.
+        with TemporaryDirectory(dir=snapshots.store.folder) as ready:
+            async with snapshots.staged(written) as variables:
+                await snapshots.store.run("checkout-index", "--all", f"--prefix={ready}/", env=variables)
+            for path, mode in modes.items():
+                await to_thread.run_sync(disk.copy_over, root / path, Path(ready, path), mode)
     return blocked
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from anyio import to_thread
 
+from agentd import disk
 from agentd.action import Action, Effect, Output, Reads, Running, ToolError, Writes
-from agentd.tools import disk
+from agentd.errors import plainly
 from agentd.tools.builtin import Edit
 from agentd.tools.diffs import unified_diff
 from agentd.tools.edits import apply_edits, with_endings_of
@@ -64,7 +65,7 @@ async def _prepare(
         text = await change(path, before, old)
         files.masks.check(old.text, text)
     except (ToolError, OSError) as error:
-        raise ToolError(str(error), (Reads(path),)) from None
+        raise ToolError(plainly(error), (Reads(path),)) from None
     after = old.encode(text)
     compare = partial(unified_diff, shown, None if before is None else files.mask(old.text), files.mask(text))
     small = len(old.text) + len(text) < _SMALL_BYTES

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 
 import anyio
@@ -17,6 +18,7 @@ from agentd.session import restore
 from agentd.session.snapshots import MAX_FILE_BYTES, Snapshots
 from tests.support.mock_model import call, calls, hold, say
 from tests.support.sessions import FREE, answered, data, notices, refusal, sent, session_files, talk, work
+from tests.support.small_disk import SmallDisk
 
 
 def state(folder):
@@ -193,6 +195,22 @@ def test_a_damaged_snapshot_costs_no_file(agent, mock, project, home):
     before, blob = state(project), hashlib.sha1(b"blob 5\0mine\n").hexdigest()
     next(home.glob(f".local/state/agentd/undo/*/objects/{blob[:2]}/{blob[2:]}")).unlink()
     assert refusal(daemon, "/undo") and state(project) == before
+
+
+def test_an_undo_that_fills_the_disk_leaves_the_file_whole_and_can_be_repeated(agent, mock, project):
+    (project / "a").write_text(long := "first\nsecond\nthird\n" + "long\n" * 10_000)
+    with closing(SmallDisk(project)) as disk:
+        agent.wrapper = [*disk.enter, "env", f"--chdir={project}"]
+        daemon = agent.chat(*FREE)
+        work(daemon, mock, "sed -i /long/d a")
+        (file := disk.inside / "a").write_text(mine := "mine\nsecond\nthird\n")
+        disk.fill(pages_left=1)
+        told = refusal(daemon, "/undo")
+        assert file.read_text() == mine and "No space left" in told
+        (disk.inside / "filler").unlink()
+        assert data(daemon, "/undo")["restored"] == ["a"]
+        assert state(disk.inside) == {"a": (long.replace("first", "mine").encode(), 0)}
+        daemon.close()
 
 
 def test_inner_repositories_are_covered(agent, mock, project):

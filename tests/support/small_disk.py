@@ -23,7 +23,7 @@ class SmallDisk:
             stdout=subprocess.PIPE,
         )
         assert self._holder.stdout.readline() == b"mounted\n", "This needs user and mount namespaces."
-        self._inside = Path(f"/proc/{self._holder.pid}/root{folder}")
+        self.inside = Path(f"/proc/{self._holder.pid}/root{folder}")
         self.enter = [
             "nsenter",
             f"--target={self._holder.pid}",
@@ -31,10 +31,10 @@ class SmallDisk:
             "--mount",
             "--preserve-credentials",
         ]
-        subprocess.run(["cp", "-a", f"{folder}/.", self._inside], check=True)
+        subprocess.run(["cp", "-a", f"{folder}/.", self.inside], check=True)
 
     def fill(self, pages_left):
-        with open(self._inside / "filler", "wb", buffering=0) as filler:
+        with open(self.inside / "filler", "wb", buffering=0) as filler:
             with contextlib.suppress(OSError):
                 while True:
                     filler.write(bytes(16 * _PAGE))
@@ -46,6 +46,6 @@ class SmallDisk:
 
     def close(self):
         try:
-            subprocess.run(["cp", "-a", f"{self._inside}/.", self._folder], check=True)
+            subprocess.run(["cp", "-a", f"{self.inside}/.", self._folder], check=True)
         finally:
             self._holder.communicate(timeout=PATIENCE)
