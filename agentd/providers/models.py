@@ -18,6 +18,7 @@ from agentd.providers.presets import (
     presets,
     provider_name,
     provider_names,
+    provider_tables,
 )
 from agentd.settings import Settings
 
@@ -137,6 +138,12 @@ class Models:
             if typed not in twins:
                 raise UsageError(problem)
             self._warn_once(problem)
+        passed_over = len(twins) == 1 and typed in presets() and typed not in provider_tables(self._settings)
+        if passed_over and not self._settings.providers[name := twins[0]].preset:
+            raise UsageError(
+                f"[providers.{name}] has an address, so it may not be meant for {typed}. "
+                f"Spell it [providers.{typed}], or name the model {name}:NAME."
+            )
 
     def _meant(self, name: str) -> str:
         first, slash, rest = name.partition("/")

@@ -97,13 +97,17 @@ def default_models() -> dict[str, str]:
 
 
 def provider_tables(settings: Settings) -> dict[str, ProviderSettings]:
-    """The user's tables by provider. `[providers.OpenAI]` is that of `openai`, unless another could be."""
+    """The user's tables by provider. `[providers.OpenAI]` is that of `openai`, unless another could be.
+
+    With an address it may be an unrelated server, which must not get the preset's key, so it stays apart.
+    """
     uses, tables = Counter(map(plain_name, settings.providers)), {}
     for name, table in settings.providers.items():
-        tables[plain if (plain := plain_name(name)) in presets() and uses[plain] == 1 else name] = table
-        # Settings from 0.1 may reach an unrelated server by this spelling. It must not get the preset's key.
-        if table.base_url or settings.base_url:
-            tables[name] = table
+        addressed = table.base_url or (settings.base_url and (settings.model or "").startswith(f"{name}:"))
+        plain = plain_name(name)
+        keyed = "api_key_env" in presets().get(plain, {})
+        apart = (addressed and keyed) or table.preset or uses[plain] > 1 or plain not in presets()
+        tables[name if apart else plain] = table
     return tables
 
 

@@ -8,6 +8,7 @@ from agentd.errors import UsageError
 from agentd.providers.keys.login import log_out
 from agentd.providers.keys.store import StoredKey
 from agentd.providers.models import Models
+from agentd.providers.presets import presets
 from agentd.settings import ProviderSettings, Settings
 from tests.support.mock_model import say
 
@@ -28,12 +29,18 @@ def test_a_preset_s_table_may_be_spelled_in_any_way(table, clean):
     )
 
 
-def test_a_table_with_an_address_is_the_preset_s_unless_named_by_its_own_spelling():
+def test_a_table_with_an_address_and_its_own_spelling_never_gets_the_preset_s_key():
     models = models_with("OpenAI")
-    preset, own = (models.open(f"{typed}:m").provider for typed in ("openai", "OpenAI"))
-    assert preset.base_url == own.base_url == "https://own.example/OpenAI"
-    assert (preset.dialect, preset.api_key_env) == ("openai", "OPENAI_API_KEY")
-    assert (own.dialect, own.api_key_env) == ("compat", None)
+    own = models.open("OpenAI:m").provider
+    assert (own.base_url, own.dialect, own.api_key_env) == ("https://own.example/OpenAI", "compat", None)
+    assert models.provider("openai").base_url == presets()["openai"]["base_url"]
+    with pytest.raises(UsageError, match=r"Spell it \[providers.openai\], or name the model OpenAI:NAME"):
+        models.open("openai:m")
+    assert models_with("OpenAI", preset="compat").open("openai:m").provider.dialect == "openai"
+    given = Settings(
+        model="OpenAI:m", base_url="https://own.example", providers={"OpenAI": ProviderSettings()}
+    )
+    assert Models(given, Mock()).open("OpenAI:m").provider.api_key_env is None
 
 
 def test_tables_that_differ_only_by_case_must_be_named_exactly():
