@@ -103,8 +103,19 @@ async def carry_over(
         plan = await restore.plan(snapshots, work.changes)
     chosen = [*plan.clean, *(change for change in plan.conflicts if change in overwrite)]
     with anyio.CancelScope(shield=True):
-        blocked = set(await restore.apply(snapshots, chosen, context.project.cwd))
-        after = await snapshots.take(change.path for change in chosen if change.new)
+        written = [change.path for change in chosen if change.new]
+        try:
+            blocked = set(await restore.apply(snapshots, chosen, context.project.cwd))
+        except UserError as error:
+            if (after := await snapshots.take(written)) == plan.now:
+                raise
+            # The turn is not undone, but what was overwritten must be within reach of /redo.
+            context.session.note(TOPIC, Restored("undo", Timeline(context.session).state, plan.now, after))
+            remind(context.lane, "The user began to restore files. Read them again before editing.")
+            raise UserError(
+                f"{error}\nSome files were changed all the same; /redo takes that back."
+            ) from None
+        after = await snapshots.take(written)
     outcome = Outcome(
         restored=sorted(change.path for change in chosen if change.new and change.path not in blocked),
         removed=sorted(change.path for change in chosen if not change.new),

@@ -1,5 +1,6 @@
 """Carries changes over to the files as they are now, keeping whatever else was done to them."""
 
+import math
 import os
 import stat
 from collections.abc import Iterable, Sequence
@@ -7,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from anyio import to_thread
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agentd import disk
+from agentd.errors import UserError
 from agentd.session.snapshot_store import explained
 from agentd.session.snapshots import Change, Snapshots, Version
 
@@ -67,8 +67,7 @@ async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> 
     """Returns the paths that something else is in the way of. Emptied folders go too, up to `keep`."""
     root, written, blocked, modes = snapshots.root, {}, [], {}
     async with snapshots.store.exclusive():
-        # Nothing is removed for the sake of files that cannot come back.
-        await snapshots.store.check(change.new.blob for change in changes if change.new)
+        await _check_possible(snapshots, changes)
         for change in changes:
             if not change.new:
                 (root / change.path).unlink(missing_ok=True)
@@ -85,12 +84,15 @@ async def apply(snapshots: Snapshots, changes: Sequence[Change], keep: Path) -> 
                 modes[change.path] = _permissions(root / change.path, change)
             else:
                 blocked.append(change.path)
-        # In place, git would remove each file before writing it, and a full disk would leave neither version.
-        with TemporaryDirectory(dir=snapshots.store.folder) as ready:
+        try:
             async with snapshots.staged(written) as variables:
-                await snapshots.store.run("checkout-index", "--all", f"--prefix={ready}/", env=variables)
+                await snapshots.store.run("checkout-index", "--all", "--force", env=variables)
+        finally:
+            # Git goes on past a file that it cannot write, and the others must still be private.
             for path, mode in modes.items():
-                await to_thread.run_sync(disk.copy_over, root / path, Path(ready, path), mode)
+                if mode is not None and not (root / path).is_symlink():
+                    with suppress(OSError):
+                        (root / path).chmod(mode)
     return blocked
 
 
@@ -100,6 +102,22 @@ async def diff(snapshots: Snapshots, changes: Sequence[Change]) -> str:
         async with snapshots.staged(side) as variables:
             trees.append((await snapshots.store.run("write-tree", env=variables)).decode().strip())
     return (await snapshots.store.run("diff-tree", "-p", "-M", *trees)).decode(errors="replace")
+
+
+async def _check_possible(snapshots: Snapshots, changes: Sequence[Change]) -> None:
+    """Git removes a file before it finds out whether it has the content, and room for it."""
+    disk, wanted = os.statvfs(snapshots.root), {c.path: c.new.blob for c in changes if c.new}
+    sizes = dict(zip(wanted, await snapshots.store.sizes(wanted.values()), strict=True))
+    lacking = -disk.f_bavail
+    for change in changes:
+        found = (snapshots.root / change.path).lstat() if change.old else None
+        freed = found.st_blocks * 512 // disk.f_frsize if found and found.st_nlink == 1 else 0
+        # Removals come first, but a file that shrinks may be written last.
+        lacking += max(math.ceil(sizes[change.path] / disk.f_frsize) - freed, 0) if change.new else -freed
+    # Some network file systems report no size at all.
+    if lacking > 0 and disk.f_blocks:
+        more = math.ceil(lacking * disk.f_frsize / 1000)
+        raise UserError(f"The project's disk needs {more:,} kB more room, so no file was changed.")
 
 
 async def _merge(snapshots: Snapshots, *sides: Version | None) -> Version | None:

@@ -79,11 +79,12 @@ class SnapshotStore:
             raise self._damaged(reason)
         return finished.stdout
 
-    async def check(self, blobs: Iterable[str]) -> None:
+    async def sizes(self, blobs: Iterable[str]) -> list[int]:
         """Raises unless they are all there."""
-        found = await self.run("cat-file", "--batch-check", input=_lines(blobs))
-        if missing := re.search(r"\w+ missing", found.decode()):
+        found = (await self.run("cat-file", "--batch-check=%(objectsize)", input=_lines(blobs))).decode()
+        if missing := re.search(r"\w+ missing", found):
             raise self._damaged(missing[0])
+        return [int(size) for size in found.split()]
 
     async def attempt(self, *words: str, input: bytes | None = None, env: Mapping[str, str] = {}) -> Finished:
         place = {"GIT_DIR": str(self.folder), "GIT_WORK_TREE": str(self._project.root)}

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from agentd import disk
 from agentd.action import ToolError
 from agentd.errors import UserError, suggestion
 from agentd.sandbox.sandbox import Sandbox
 from agentd.session.session import Session
+from agentd.tools import disk
 from agentd.tools.masks import Masks
 
 MAX_FILE_BYTES = 32 * 1024 * 1024

@@ -10,9 +10,9 @@ from typing import TextIO
 from anyio import to_thread
 
 from agent_protocol.client_lines import Image
-from agentd import disk
 from agentd.action import Action, Output, Reads, Running, ToolError
 from agentd.markup import counted
+from agentd.tools import disk
 from agentd.tools.files import MAX_FILE_BYTES, Files
 
 MAX_LINES = 2000

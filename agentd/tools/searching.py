@@ -11,10 +11,10 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from agentd import disk
 from agentd.action import Action, Output, Reads, Running, ToolError
 from agentd.markup import counted
 from agentd.processes import Reader, find_program, spawn
+from agentd.tools import disk
 from agentd.tools.files import Files
 
 SEARCH_SECONDS = 60

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from anyio import to_thread
 
-from agentd import disk
 from agentd.action import Action, Effect, Output, Reads, Running, ToolError, Writes
 from agentd.errors import plainly
+from agentd.tools import disk
 from agentd.tools.builtin import Edit
 from agentd.tools.diffs import unified_diff
 from agentd.tools.edits import apply_edits, with_endings_of

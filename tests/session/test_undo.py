@@ -197,7 +197,7 @@ def test_a_damaged_snapshot_costs_no_file(agent, mock, project, home):
     assert refusal(daemon, "/undo") and state(project) == before
 
 
-def test_an_undo_that_fills_the_disk_leaves_the_file_whole_and_can_be_repeated(agent, mock, project):
+def test_an_undo_that_would_fill_the_disk_changes_nothing(agent, mock, project):
     (project / "a").write_text(long := "first\nsecond\nthird\n" + "long\n" * 10_000)
     with closing(SmallDisk(project)) as disk:
         agent.wrapper = [*disk.enter, "env", f"--chdir={project}"]
@@ -206,11 +206,37 @@ def test_an_undo_that_fills_the_disk_leaves_the_file_whole_and_can_be_repeated(a
         (file := disk.inside / "a").write_text(mine := "mine\nsecond\nthird\n")
         disk.fill(pages_left=1)
         told = refusal(daemon, "/undo")
-        assert file.read_text() == mine and "No space left" in told
+        assert file.read_text() == mine and "more room" in told
         (disk.inside / "filler").unlink()
         assert data(daemon, "/undo")["restored"] == ["a"]
         assert state(disk.inside) == {"a": (long.replace("first", "mine").encode(), 0)}
         daemon.close()
+
+
+def test_undoing_a_move_needs_no_room(agent, mock, project):
+    (project / "a").write_text(long := "long\n" * 100_000)
+    with closing(SmallDisk(project)) as disk:
+        agent.wrapper = [*disk.enter, "env", f"--chdir={project}"]
+        work(daemon := agent.chat(*FREE), mock, "mv a b")
+        disk.fill(pages_left=1)
+        assert data(daemon, "/undo")["restored"] == ["a"] and (disk.inside / "a").read_text() == long
+        daemon.close()
+
+
+def test_an_undo_that_fails_midway_can_be_taken_back(agent, mock, project):
+    shell(project, "mkdir d; echo old | tee a d/b; chmod 600 a")
+    work(daemon := agent.chat(*FREE, "--session", "s"), mock, "echo new | tee a d/b")
+    daemon.close()
+    (project / "a").write_text("mine\n")
+    before = state(project)
+    agent.wrapper = ["bwrap", "--dev-bind", "/", "/", "--ro-bind", project / "d", project / "d"]
+    daemon = agent.chat(*FREE, "--session", "s")
+    told = refusal(daemon, "/undo force")
+    assert ((project / "a").read_text(), (project / "a").stat().st_mode & 0o777) == ("old\n", 0o600)
+    assert data(daemon, "/redo")["restored"] == ["a"] and state(project) == before and "/redo" in told
+    daemon.close()
+    agent.wrapper = []
+    assert data(agent.chat(*FREE, "--session", "s"), "/undo force")["restored"] == ["a", "d/b"]
 
 
 def test_inner_repositories_are_covered(agent, mock, project):

@@ -10,9 +10,8 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -105,47 +104,27 @@ def replace(path: Path, data: bytes) -> None:
                 os.fsync(old)
 
 
-def copy_over(path: Path, source: Path, mode: int | None) -> None:
-    """Puts a file or link in the place of whatever is there, whole or not at all. None is its own mode."""
-    with _parent(path, create=True) as folder:
-        if source.is_symlink():
-            os.symlink(os.readlink(source), temporary := _temporary_name(), dir_fd=folder)
-            os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-            return
-        wanted = stat.S_IMODE(source.stat().st_mode) if mode is None else mode
-        with _beside(folder, source.read_bytes(), 0o600, lambda new: os.fchmod(new, wanted)) as temporary:
-            os.replace(temporary, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-
-
 def _swap(folder: int, name: str, data: bytes, old: int | None) -> None:
-    with _beside(
-        folder, data, 0o600 if old else 0o666, partial(_copy_metadata, old) if old else None
-    ) as temporary:
+    with _beside(folder, data, 0o600 if old else 0o666, like=old) as temporary:
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
 @contextmanager
-def _beside(
-    folder: int, data: bytes, mode: int, finish: Callable[[int], None] | None = None
-) -> Iterator[str]:
+def _beside(folder: int, data: bytes, mode: int, like: int | None = None) -> Iterator[str]:
     """The name of a flushed temporary file, which is gone afterwards."""
-    temporary = _temporary_name()
+    temporary = f".agentd-{os.urandom(6).hex()}.tmp"
     new = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     try:
         with open(new, "wb") as file:
             file.write(data)
             file.flush()
-            if finish:
-                finish(new)
+            if like:
+                _copy_metadata(like, new)
             os.fsync(new)
         yield temporary
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary, dir_fd=folder)
-
-
-def _temporary_name() -> str:
-    return f".agentd-{os.urandom(6).hex()}.tmp"
 
 
 def _copy_metadata(old: int, new: int) -> None:
