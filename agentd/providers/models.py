@@ -135,7 +135,7 @@ class Models:
         if len(twins) > 1:
             tables = " and ".join(f"[providers.{name}]" for name in twins)
             problem = f"{tables} are spelled almost alike. Join them, or rename one."
-            if typed not in twins:
+            if typed in presets() and typed not in twins:
                 raise UsageError(problem)
             self._warn_once(problem)
         passed_over = len(twins) == 1 and typed in presets() and typed not in provider_tables(self._settings)

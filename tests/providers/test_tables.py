@@ -79,3 +79,8 @@ async def test_a_key_that_was_stored_under_the_table_s_spelling_can_be_removed(m
     monkeypatch.setattr("agentd.providers.keys.login.delete_keys", delete := Mock())
     await log_out(Mock(), Settings(providers={"OpenAI": ProviderSettings()}), "OpenAI")
     delete.assert_called_once_with("OpenAI")
+
+
+def test_of_two_tables_spelled_alike_that_are_no_preset_s_the_last_is_used_with_a_warning():
+    models = models_with("My-Box", "mybox", events=(events := Mock()))
+    assert models.open("MyBox:m").provider.name == "mybox" and events.warn.call_count == 1
